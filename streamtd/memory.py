@@ -1,0 +1,41 @@
+"""Sizes in bytes: reading a budget, printing one, and refusing what cannot fit."""
+
+import re
+
+import psutil
+
+from streamtd.errors import TooLargeError
+
+_UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+_SURELY_FITS = 50e6
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes in a size such as 1000000, "128MB" or "2 GiB"."""
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([KMGT]?)(I?)B?\s*", str(size).upper())
+    if not match or float(match[1]) <= 0:
+        raise ValueError(f"{size!r} is not a size; give bytes or a text such as '128MB'")
+    unit = 1024 ** list(_UNITS).index(match[2]) if match[3] else _UNITS[match[2]]
+    return max(1, int(float(match[1]) * unit))
+
+
+def format_size(size: float) -> str:
+    """A size as people write it, such as "1.5 GB"."""
+    prefix = max(
+        (p for p, unit in _UNITS.items() if unit <= size), key=_UNITS.__getitem__, default=""
+    )
+    return f"{size / _UNITS[prefix]:.4g} {prefix}B"
+
+
+def available() -> int:
+    """Bytes that can be allocated now without swapping."""
+    return int(psutil.virtual_memory().available)
+
+
+def require(size: float, what: str, remedy: str) -> None:
+    """Raise TooLargeError unless `size` more bytes fit in the machine's memory."""
+    if size > _SURELY_FITS and size > (free := available()):
+        raise TooLargeError(
+            f"{what} would need {format_size(size)} of memory, and {format_size(free)} is free; "
+            f"{remedy}"
+        )

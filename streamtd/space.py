@@ -1,0 +1,31 @@
+"""What a log says about its states: all that a dictionary needs to lay itself out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array
+
+States: TypeAlias = np.ndarray | csr_array
+
+
+@dataclass(frozen=True)
+class StateSpace:
+    """One entry a state column in each array, over states and next states alike."""
+
+    low: np.ndarray
+    high: np.ndarray
+    integer: np.ndarray  # every value is a whole number
+    density: np.ndarray  # the share of transitions whose state is non-zero here
+    transitions: int
+    sparse: bool = False
+    names: Sequence[str] | None = None
+
+    @property
+    def dim(self) -> int:
+        return len(self.low)
+
+    def name(self, column: int) -> str:
+        """The column's name in the log, or `x<column>` where the log gave none."""
+        return f"x{column}" if self.names is None else self.names[column]
