@@ -1,0 +1,139 @@
+"""A data set as the solvers take it: one store, several shards, or one batch in memory."""
+
+import glob
+import os
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from streamtd.container import FilePath
+from streamtd.errors import DataError
+from streamtd.space import StateSpace
+from streamtd.store.catalog import MOST_ACTIONS, Catalog, Tally
+from streamtd.store.checking import checked_batches
+from streamtd.store.layout import Block, checksum
+from streamtd.store.packing import pack
+from streamtd.store.reading import Store
+
+Data: TypeAlias = Store | FilePath | Sequence[Store | FilePath] | Mapping[str, Any]
+
+
+class MemoryStore(Catalog):
+    """One batch, packed into the same blocks as a store on disk."""
+
+    def __init__(self, batch: Mapping[str, Any]) -> None:
+        (checked,) = checked_batches([batch])
+        self._blocks = list(pack([checked]))
+        tally = Tally(checked["states"].shape[1])
+        for block in self._blocks:
+            tally.add(block)
+        super().__init__(*tally.result(None, []))
+
+    def read(self, block: int, names: Sequence[str], verify: bool) -> Block:
+        return {name: array for name, array in self._blocks[block].items() if name in names}
+
+    def fingerprint(self) -> list[Any]:
+        return [[checksum(array) for array in block.values()] for block in self._blocks]
+
+
+class Log:
+    """Shards that agree on their columns and actions, taken as one log."""
+
+    def __init__(self, data: Data) -> None:
+        self.shards = _shards(data)
+        first = self.shards[0]
+        for shard in self.shards[1:]:
+            _require_agreement(first, shard)
+        self.keys = first.keys
+        self.summary = {key: sum(s.summary[key] for s in self.shards) for key in first.summary}
+        self.summary["state_dim"] = first.space.dim
+        self.space = _joint_space([shard.space for shard in self.shards])
+        self.actions = _joint_actions(self.shards)
+        squares = sum(shard.facts["reward_squares"] for shard in self.shards)
+        self.reward_scale = float(np.sqrt(squares / len(self)))
+
+    def __len__(self) -> int:
+        return self.summary["transitions"]
+
+    def fingerprint(self) -> int:
+        """A number that changes with the samples, but not with the files' names or dates."""
+        return zlib.crc32(repr([shard.fingerprint() for shard in self.shards]).encode())
+
+
+def _shards(data: Data) -> list[Catalog]:
+    if isinstance(data, Mapping):
+        return [MemoryStore(data)]
+    shards: dict[str, Catalog] = {}
+    for item in data if isinstance(data, list | tuple) else [data]:
+        if not isinstance(item, Store | str | os.PathLike):
+            raise ValueError(
+                f"cannot read a {type(item).__name__} as a log; give a store, its path, a list of "
+                "those, or one dict of arrays (write_store takes a stream of dicts)"
+            )
+        for store in [item] if isinstance(item, Store) else map(Store, _matches(item)):
+            if shards.setdefault(os.path.realpath(store.path), store) is not store:
+                raise DataError(f"the shard {store.path} is given twice; give each shard once")
+    if not shards:
+        raise DataError("the list of stores is empty; give at least one")
+    return list(shards.values())
+
+
+def _matches(pattern: FilePath) -> Sequence[FilePath]:
+    return [pattern] if os.path.exists(pattern) else sorted(glob.glob(str(pattern))) or [pattern]
+
+
+def _require_agreement(first: Catalog, shard: Catalog) -> None:
+    a, b = first.space, shard.space
+    renamed = [(x, y) for x, y in zip(a.names or [], b.names or []) if x != y]
+    for what, x, y in [
+        ("the number of state columns", a.dim, b.dim),
+        *(("the name of a state column", *names) for names in renamed[:1]),
+        ("whether the states are sparse", a.sparse, b.sparse),
+        ("what they hold of actions", *([k for k in s.keys if "act" in k] for s in (first, shard))),
+    ]:
+        if x != y:
+            raise _disagreement(first, shard, f"{what} ({x!r} against {y!r})")
+
+
+def _joint_actions(shards: list[Catalog]) -> np.ndarray | None:
+    """A shard may lack a rare action, but may bring a new one only if written with the others."""
+    labels = {shard: set(shard.facts["actions"] or []) for shard in shards}
+    fullest = max(shards, key=lambda shard: len(labels[shard]))
+    for shard in shards:
+        related = _family(shard) is not None and _family(shard) == _family(fullest)
+        if not related and not labels[shard] <= labels[fullest]:
+            lists = f"{sorted(labels[fullest])} against {sorted(labels[shard])}"
+            raise _disagreement(fullest, shard, f"their action labels ({lists})")
+    joint = set().union(*labels.values())
+    discrete = all(labels.values()) and len(joint) <= MOST_ACTIONS
+    return np.array(sorted(joint)) if discrete else None
+
+
+def _family(shard: Catalog) -> str | None:
+    return shard.provenance[0].get("family") if shard.provenance else None
+
+
+def _disagreement(a: Any, b: Any, what: str) -> DataError:
+    return DataError(
+        f"the shards {a.path} and {b.path} disagree on {what}; ingest their logs together, with "
+        "the same options"
+    )
+
+
+def _joint_space(spaces: list[StateSpace]) -> StateSpace:
+    joint = spaces[0]
+    for space in spaces[1:]:
+        total = joint.transitions + space.transitions
+        non_zero = sum(np.rint(s.density * s.transitions) for s in (joint, space))
+        joint = StateSpace(
+            low=np.minimum(joint.low, space.low),
+            high=np.maximum(joint.high, space.high),
+            integer=joint.integer & space.integer,
+            density=np.asarray(non_zero) / total,
+            transitions=total,
+            sparse=joint.sparse,
+            names=joint.names or space.names,
+        )
+    return joint
