@@ -1,0 +1,3 @@
+from streamtd.cli.main import main
+
+main()
