@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from streamtd.space import States, StateSpace
 
@@ -72,6 +72,18 @@ class Dictionary(ABC):
         Vectors are often mostly zero (one an action), and so are whole trailing columns.
         """
 
+    def add_adjoint_at(
+        self, states: States, vectors: np.ndarray, out: np.ndarray, start: int
+    ) -> None:
+        """`add_adjoint` into columns start to start + k of a wider `out`, as a sum needs."""
+        block = out[:, start : start + self.size]
+        if block.flags.c_contiguous:
+            self.add_adjoint(states, vectors, block)
+        else:
+            own = np.zeros(block.shape)
+            self.add_adjoint(states, vectors, own)
+            block += own
+
     @abstractmethod
     def add_squares(self, states: States, weights: np.ndarray, out: np.ndarray) -> None:
         """Add `weights @ Φ²` to `out`: (n,) and (k,). With the adjoint, this gives the moments."""
@@ -98,3 +110,38 @@ class Dictionary(ABC):
     @abstractmethod
     def state(self) -> dict[str, Any]:
         """JSON values from which `features.restore` rebuilds this bound dictionary."""
+
+    def columns(self, states: Any, index: Any = None) -> np.ndarray:
+        """The dense (n, p) values of the features in `index`, or of all of them."""
+        states = as_states(states)
+        wanted = np.arange(self.size) if index is None else np.asarray(index, np.intp).reshape(-1)
+        if ((wanted < 0) | (wanted >= self.size)).any():
+            raise ValueError(f"features are numbered from 0 to {self.size - 1}")
+        distinct, inverse = np.unique(wanted, return_inverse=True)
+        result = np.zeros((states.shape[0], len(distinct)))
+        for positions, matrix in self.select(distinct).panels(states):
+            result[:, positions] = matrix.T if isinstance(matrix, np.ndarray) else matrix.toarray()
+        return result if index is None else result[:, inverse]
+
+    def __add__(self, other: Any) -> "Dictionary":
+        from streamtd.features.resolving import as_dictionary
+
+        return as_dictionary([self, other])
+
+    def __radd__(self, other: Any) -> "Dictionary":
+        from streamtd.features.resolving import as_dictionary
+
+        return as_dictionary([other, self])
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.spec}>"
+
+
+def as_states(states: Any) -> States:
+    """Any (n, d) table of numbers, in the layout that the operations take."""
+    if issparse(states):
+        return csr_array(states, dtype=float)
+    states = np.asarray(states)
+    if states.ndim != 2:
+        raise ValueError(f"states must have the shape (n, d), not {states.shape}")
+    return np.asfortranarray(states, np.float32 if states.dtype == np.float32 else float)
