@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from streamtd.features.frame import TILE_VALUES
 from streamtd.space import States, StateSpace
 
 
@@ -77,12 +78,13 @@ class Dictionary(ABC):
     ) -> None:
         """`add_adjoint` into columns start to start + k of a wider `out`, as a sum needs."""
         block = out[:, start : start + self.size]
-        if block.flags.c_contiguous:
-            self.add_adjoint(states, vectors, block)
-        else:
+        if len(block) > 1 and block.size <= TILE_VALUES:
             own = np.zeros(block.shape)
             self.add_adjoint(states, vectors, own)
             block += own
+        else:
+            for v in range(len(block)):
+                self.add_adjoint(states, vectors[v : v + 1], block[v : v + 1])
 
     @abstractmethod
     def add_squares(self, states: States, weights: np.ndarray, out: np.ndarray) -> None:

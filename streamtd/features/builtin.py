@@ -162,14 +162,12 @@ def digits(numbers: np.ndarray, base: np.ndarray | int, places: int) -> np.ndarr
     return result
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
+def whole(name: str, value: Any, least: int = 1, most: int = 2**62) -> int:
     """A setting that must be a whole number."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) < 2**62
-    ):
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if int(value) > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {value}")
     return int(value)
 
 

@@ -22,7 +22,7 @@ def spans(count: int, step: int) -> Iterator[slice]:
 
 def row_tiles(states: States, width: int, least: int = 64) -> Iterator[tuple[slice, States]]:
     """Runs of states, short enough that `width` values for each make a small temporary."""
-    count, step = states.shape[0], max(least, TILE_VALUES // max(width, 1) // 64 * 64)
+    count, step = states.shape[0], max(least, TILE_VALUES // max(width, 1) // least * least)
     for rows in spans(count, step):
         yield rows, states if count <= step else states[rows]
 

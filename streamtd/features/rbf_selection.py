@@ -15,12 +15,12 @@ from streamtd.space import States
 
 _CUT_OFF = -47.0  # a narrow bump is dropped below 2**this, about 7e-15
 _MOST_CELLS = 1 << 14
-_MOST_ENTRIES = 1 << 19
+_CELLS_A_BUMP = 32
 
 
 class Bumps(NamedTuple):
     group: np.ndarray  # (p,) which grid
-    count: np.ndarray  # (p,) centres an axis at the bump's level
+    level: np.ndarray  # (p,) centres an axis at the bump's level
     cell: np.ndarray  # (p, axes) which centre on each axis
 
 
@@ -29,7 +29,7 @@ class WideBumps(ProductSelection):
 
     def __init__(self, frame: Frame, groups: np.ndarray, bumps: Bumps, sharpness: float) -> None:
         # n² + centre is unique to a level and a centre.
-        keys = ((bumps.count**2)[:, None] + bumps.cell) * len(frame) + groups[bumps.group]
+        keys = ((bumps.level**2)[:, None] + bumps.cell) * len(frame) + groups[bumps.group]
         distinct = np.unique(keys)
         rest, self._columns = np.divmod(distinct, len(frame))
         count = np.floor(np.sqrt(rest))
@@ -50,11 +50,11 @@ class NarrowBumps(Selection):
         used, grid = np.unique(bumps.group, return_inverse=True)
         self._frame, self._positions = frame, np.arange(len(grid))
         flat = groups.shape[1] == 1
-        scales = bumps.count - 1.0
+        scales = bumps.level - 1.0
         centres = bumps.cell[:, [0, -1]] / scales[:, None]
         radius = (math.sqrt(-_CUT_OFF / sharpness) / scales)[:, None]
         covered = float((np.minimum(2 * radius, 1) ** (1 if flat else 2)).sum())
-        cells = min(_MOST_CELLS / len(used), 64 * len(grid) / len(used), _MOST_ENTRIES / covered)
+        cells = min(_MOST_CELLS / len(used), _CELLS_A_BUMP * len(grid) / max(len(used), covered))
         side = max(1, int(cells if flat else math.sqrt(cells)))
         shape = np.array([1 if flat else side, side])
         lows, highs = (
@@ -132,7 +132,7 @@ def _narrow_rows(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """CSR (data, indices, indptr). A row of `geometry` is a bump's scale and then its centre."""
     count, axes = unit.shape[1], groups.shape[1]
-    room = 1
+    room = np.intp(1)
     for t in range(count):
         for g in range(len(groups)):
             cell = _cell(unit[groups[g, 0], t], unit[groups[g, -1], t], g, shape[0], shape[1])

@@ -7,11 +7,19 @@ from typing import Any
 
 from streamtd.features.base import Dictionary
 from streamtd.features.builtin import GROUPINGS, BuiltIn
+from streamtd.features.fourier import Fourier, RandomFourier
 from streamtd.features.identity import Identity
+from streamtd.features.noise import Noise
+from streamtd.features.onehot import OneHot
+from streamtd.features.polynomial import Polynomial
 from streamtd.features.rbf import RBF
+from streamtd.features.stored import Stored
 from streamtd.features.sum import Sum
+from streamtd.features.tiles import Tiles
 
-KINDS: dict[str, type[BuiltIn]] = {cls.kind: cls for cls in (RBF,)}
+KINDS: dict[str, type[BuiltIn]] = {
+    cls.kind: cls for cls in (RBF, Tiles, OneHot, Fourier, Polynomial, RandomFourier, Noise)
+}
 _EXAMPLES = {
     "identity": "identity",
     "rbf": "rbf:2,4,8",
@@ -44,7 +52,7 @@ def _parse_term(term: str) -> Dictionary:
     if term.lower() == "identity":
         return Identity()
     try:
-        cls = KINDS[kind]
+        cls = KINDS.get(kind, Stored)
         settings = _settings(cls, words)
         if at:
             names = [name.strip() for name in columns.split(",")]
@@ -66,7 +74,7 @@ def _settings(cls: type[BuiltIn], words: list[str]) -> dict[str, Any]:
         if key not in parameters or key in settings:
             options = ["pairs, each" if k == "over" else f"{k}=" for k in parameters if k != main]
             problem = "repeats a setting" if key in settings else "is not a setting"
-            raise ValueError(f"{word!r} {problem}; {cls.kind} takes {', '.join(options) or 'none'}")
+            raise ValueError(f"{word!r} {problem}; it takes {', '.join(options) or 'none'}")
         settings[key] = value if key == "over" else _numbers(value)
     if main and main not in settings:
         raise ValueError(f"{cls.kind} needs its {main} after a colon")

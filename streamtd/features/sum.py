@@ -20,9 +20,7 @@ class Sum(Dictionary):
     def __init__(self, *parts: Dictionary) -> None:
         if not parts or not all(isinstance(part, Dictionary) for part in parts):
             raise ValueError("a Sum takes one or more dictionaries; wrap a function in Function")
-        self.parts: list[Dictionary] = []
-        for part in parts:
-            self.parts += part.parts if isinstance(part, Sum) else [part]
+        self.parts: list[Dictionary] = [inner for part in parts for inner in parts_of(part)]
 
     def bind(self, space: StateSpace) -> "Sum":
         return Sum(*(part.bind(space) for part in self.parts))
@@ -85,3 +83,8 @@ class Sum(Dictionary):
 
     def state(self) -> dict[str, Any]:
         return {"kind": self.kind, "parts": [part.state() for part in self.parts]}
+
+
+def parts_of(dictionary: Dictionary) -> list[Dictionary]:
+    """The parts of a sum, or else the dictionary alone."""
+    return dictionary.parts if isinstance(dictionary, Sum) else [dictionary]

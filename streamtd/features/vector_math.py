@@ -70,8 +70,7 @@ def aligned_zeros(rows: int, width: int) -> np.ndarray:
     return buffer[skip : skip + rows * width].reshape(rows, width)
 
 
-@intrinsic
-def add_lanes(_: Any, target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
+def _add_lanes(_: Any, target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
     """target.flat[at:at + LANES] += factor * source.flat[start:start + LANES], unchecked.
 
     Numba unrolls a loop this short into scalar code, so it is spelt as one vector operation.
@@ -94,3 +93,6 @@ def add_lanes(_: Any, target: Any, at: Any, factor: Any, source: Any, start: Any
     if any(array.dtype != types.float64 or array.layout != "C" for array in (target, source)):
         return None
     return types.void(target, types.intp, types.float64, source, types.intp), generate
+
+
+add_lanes: Any = intrinsic(_add_lanes)

@@ -1,0 +1,160 @@
+"""Cosines: the Fourier basis on a grid of frequencies, and random Fourier features."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from streamtd.features.builtin import BuiltIn, Grid, digits, positive, whole
+from streamtd.features.dense import add_by_blocks, weighted_products
+from streamtd.features.frame import Bound, Columns, Frame, row_tiles
+from streamtd.features.hashing import hash_columns, normals
+from streamtd.features.selections import DenseSelection
+from streamtd.features.vector_math import cos_turns
+from streamtd.jit import kernel
+from streamtd.space import States
+
+
+class Fourier(Grid):
+    """cos(π c·u) for every c in {0, …, order}^d, in C order; u is the state in the unit box."""
+
+    kind = "fourier"
+
+    def __init__(
+        self,
+        order: int,
+        low: Bound = None,
+        high: Bound = None,
+        *,
+        over: str = "all",
+        columns: Columns = None,
+    ) -> None:
+        super().__init__(over, columns, low, high)
+        self.order = whole("the order", order)
+
+    @cached_property
+    def size(self) -> int:
+        return self.group_count * (self.order + 1) ** self.axes
+
+    def name(self, index: int) -> str:
+        terms = [
+            name if count == 1 else f"{count:.0f}*{name}"
+            for count, name in zip(2 * self._frequencies(np.array([index]))[0], self.frame.names)
+            if count
+        ]
+        return f"cos({' + '.join(terms) or 0})"
+
+    def select(self, index: np.ndarray) -> "Waves":
+        return Waves(
+            self.frame, self._frequencies(np.asarray(index, np.intp)), np.zeros(len(index))
+        )
+
+    def _frequencies(self, index: np.ndarray) -> np.ndarray:
+        """(p, d) turns across the box."""
+        group, within = np.divmod(index, self.size // self.group_count)
+        turns = np.zeros((len(index), len(self.frame)))
+        halves = digits(within, self.order + 1, self.axes)
+        np.put_along_axis(turns, self.groups[group], halves / 2, axis=1)
+        return turns
+
+    def _add(
+        self, states: States, vectors: np.ndarray, out: np.ndarray, start: int, squared: bool
+    ) -> None:
+        """cos(a + b) = cos a·cos b − sin a·sin b: a product of leading and trailing axes."""
+        half, base = self.axes // 2, self.order + 1
+        leading, trailing = (
+            digits(np.arange(base**axes), base, axes) / 2 for axes in (half, self.axes - half)
+        )
+        if squared:  # cos²a = ½ + ½·cos 2a
+            out[:, start : start + self.size] += vectors.sum() / 2
+            leading, trailing, vectors = 2 * leading, 2 * trailing, vectors / 2
+        grids = out[:, start : start + self.size].reshape(len(out), -1, len(leading), len(trailing))
+        for rows, tile in row_tiles(states, 6 * len(trailing) + len(self.frame)):
+            unit, weights = self.frame.unit(tile), np.tile(vectors[:, rows], 2)
+            live = np.flatnonzero(weights.any(axis=1))
+            for g, group in enumerate(self.groups if len(live) else []):
+                left = _cos_and_sin(leading @ unit[group[:half]], 1.0)
+                right = _cos_and_sin(trailing @ unit[group[half:]], -1.0)
+                for v in live:
+                    grids[v, g] += weighted_products(left, weights[v], right)
+
+
+class RandomFourier(BuiltIn):
+    """cos(ω·u + b) with ω ~ N(0, I/scale²) and b uniform, where u is the state in the unit box.
+
+    Together they approximate a Gaussian kernel whose σ is `scale` × the range of each column.
+    The default scale is 0.2·√d, which grows as distances between states do.
+    """
+
+    kind = "rff"
+
+    def __init__(
+        self,
+        count: int,
+        low: Bound = None,
+        high: Bound = None,
+        scale: float | None = None,
+        seed: int = 0,
+        *,
+        columns: Columns = None,
+    ) -> None:
+        super().__init__(columns, low, high)
+        self.count, self.seed = whole("the count", count), whole("the seed", seed, 0)
+        self.scale = None if scale is None else positive("scale", scale)
+
+    @property
+    def size(self) -> int:
+        return self.count
+
+    def name(self, index: int) -> str:
+        return f"rff{index}"
+
+    def select(self, index: np.ndarray) -> "Waves":
+        keys = hash_columns(self.seed, np.array([index], np.uint64))
+        scale = self.scale or 0.2 * math.sqrt(len(self.frame))
+        turns = normals(keys, np.arange(len(self.frame))).T / (math.tau * scale)
+        return Waves(self.frame, turns, keys * 2.0**-64)
+
+    def _add(
+        self, states: States, vectors: np.ndarray, out: np.ndarray, start: int, squared: bool
+    ) -> None:
+        add_by_blocks(self.select, states, vectors, out[:, start : start + self.size], squared)
+
+
+class Waves(DenseSelection):
+    """cos 2π(frequencies @ u + phases), for (p, d) frequencies."""
+
+    def __init__(self, frame: Frame, frequencies: np.ndarray, phases: np.ndarray) -> None:
+        super().__init__(len(phases), len(frame))
+        self._frame, self._phases = frame, phases
+        self._frequencies = np.asfortranarray(frequencies)
+
+    def matrix(self, states: States) -> np.ndarray:
+        turns = np.dot(self._frequencies, self._frame.unit(states))
+        _cos_in_place(turns, self._phases)
+        return turns
+
+
+@kernel
+def _cos_in_place(turns: np.ndarray, phases: np.ndarray) -> None:
+    if turns.shape[1] == 1:  # vectorise along the features instead
+        line = turns.reshape(-1)
+        for j in range(len(line)):
+            line[j] = cos_turns(line[j] + phases[j])
+        return
+    for j in range(len(turns)):
+        phase = phases[j]
+        for t in range(turns.shape[1]):
+            turns[j, t] = cos_turns(turns[j, t] + phase)
+
+
+@kernel
+def _cos_and_sin(turns: np.ndarray, sign: float) -> np.ndarray:
+    """[cos, sign × sin], side by side."""
+    rows, count = turns.shape
+    out = np.empty((rows, 2, count))
+    for j in range(rows):
+        for part in range(2):
+            for t in range(count):
+                out[j, part, t] = cos_turns(turns[j, t] - 0.25 * sign * part)
+    return out.reshape(rows, 2 * count)
