@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -29,12 +29,19 @@ class Custom(Dictionary):
         self.source = source
         self.names = None if names is None else [str(name) for name in names]
         self.label: str = getattr(source, "__name__", type(source).__name__)
-        self._size, self._dim = 0, 0
+        self._size, self._dim, self._magnitude = 0, 0, 1.0
 
     def bind(self, space: StateSpace) -> Self:
         if self._dim not in (0, space.dim):
             raise DataError(f"{self.label} is for {self._dim} state columns, not {space.dim}")
-        return self if self._dim else self._laid_out(self._measure(space), space.dim)
+        if self._dim:
+            return self
+        # Corners of the box need not be states of the log, so values there may be undefined.
+        with np.errstate(all="ignore"):
+            size, values = self._probe(np.array([space.low, space.high, space.low], float))
+        bound = self._laid_out(size, space.dim)
+        bound._magnitude = float(np.abs(values[np.isfinite(values)]).max(initial=0.0)) or 1.0
+        return bound
 
     def _laid_out(self, size: int, dim: int) -> Self:
         if size < 1:
@@ -46,8 +53,8 @@ class Custom(Dictionary):
         return bound
 
     @abstractmethod
-    def _measure(self, space: StateSpace) -> int:
-        """k."""
+    def _probe(self, states: np.ndarray) -> tuple[int, np.ndarray]:
+        """k, and unchecked values of some features on these states."""
 
     @abstractmethod
     def evaluate(self, states: States, index: np.ndarray) -> np.ndarray:
@@ -56,6 +63,10 @@ class Custom(Dictionary):
     @property
     def size(self) -> int:
         return self._size
+
+    @property
+    def magnitude(self) -> float:
+        return self._magnitude
 
     @property
     def spec(self) -> str:
@@ -102,23 +113,21 @@ class Function(Custom):
     def __init__(self, function: Callable[..., Any], names: Sequence[str] | None = None) -> None:
         super().__init__(function, names)
 
-    def _measure(self, space: StateSpace) -> int:
-        # These corners of the box need not be states of the log, so only the shape counts.
-        with np.errstate(all="ignore"):
-            values = _numbers(self.label, self.source(np.array([space.low, space.high, space.low])))
-        if values.ndim != 2 or len(values) != 3:
+    def _probe(self, states: np.ndarray) -> tuple[int, np.ndarray]:
+        values = _numbers(self.label, self.source(states))
+        if values.ndim != 2 or len(values) != len(states):
             raise DataError(
                 f"{self.label} returned the shape {values.shape} for states of shape "
-                f"{(3, space.dim)}; it must return (n, k), one row a state"
+                f"{states.shape}; it must return (n, k), one row a state"
             )
-        return values.shape[1]
+        return values.shape[1], values
 
     def _all(self, states: States) -> np.ndarray:
-        dense = _own_copy(states if isinstance(states, np.ndarray) else states.toarray())
+        dense = _own_copy(states)
         return self._checked(self.label, self.source(dense), (len(dense), self._size))
 
-    def _tiles(self, states: States) -> Any:
-        return row_tiles(states, max(self._size, self._dim), least=8) if states.shape[0] else ()
+    def _tiles(self, states: States) -> Iterator[tuple[slice, States]]:
+        return row_tiles(states, max(self._size, self._dim), least=8)
 
     def evaluate(self, states: States, index: np.ndarray) -> np.ndarray:
         matrix = np.empty((len(index), states.shape[0]))
@@ -155,10 +164,12 @@ class Operations(Custom):
     def __init__(self, source: Any) -> None:
         super().__init__(source, getattr(source, "names", None))
 
-    def _measure(self, space: StateSpace) -> int:
-        if not isinstance(self.source.size, int | np.integer):
+    def _probe(self, states: np.ndarray) -> tuple[int, np.ndarray]:
+        size = self.source.size
+        if not isinstance(size, int | np.integer):
             raise ValueError(f"{self.label}.size must be an integer attribute: the feature count")
-        return int(self.source.size)
+        index = np.arange(0, size, max(1, size // 256))
+        return int(size), _numbers(f"{self.label}.columns", self.source.columns(states, index))
 
     def evaluate(self, states: States, index: np.ndarray) -> np.ndarray:
         shape = (states.shape[0], len(index))
@@ -170,8 +181,8 @@ class Operations(Custom):
     def add_adjoint(self, states: States, vectors: np.ndarray, out: np.ndarray) -> None:
         for vector, total in zip(vectors, out):
             used, weights = _weighted_only(states, vector[None])
-            if weights.size:
-                result = self.source.adjoint(_own_copy(used), weights[0].copy())
+            for rows, tile in row_tiles(used, self._dim):
+                result = self.source.adjoint(_own_copy(tile), weights[0, rows].copy())
                 total += self._checked(f"{self.label}.adjoint", result, (self._size,))
 
     def add_squares(self, states: States, weights: np.ndarray, out: np.ndarray) -> None:
@@ -181,7 +192,8 @@ class Operations(Custom):
             add_by_blocks(self.select, states, vectors, out[None], squared=True)
             return
         for weight in distinct:
-            out += weight * self.moments(states[np.flatnonzero(weights == weight)])[1]
+            for _, tile in row_tiles(states[np.flatnonzero(weights == weight)], self._dim):
+                out += weight * self.moments(tile)[1]
 
     def moments(self, states: States) -> np.ndarray:
         """(2, k): the column sums of Φ and of Φ²."""
@@ -206,10 +218,10 @@ def _numbers(call: str, result: Any) -> np.ndarray:
         raise DataError(f"{call} must return an array of real numbers") from None
 
 
-def _own_copy(states: States) -> States:
-    """Float64 states that user code may change, and cannot keep a mapped file open with."""
-    return (
-        states.astype(float, order="C") if isinstance(states, np.ndarray) else states.astype(float)
+def _own_copy(states: States) -> np.ndarray:
+    """Dense float64 states that user code may keep or change."""
+    return np.array(
+        states if isinstance(states, np.ndarray) else states.toarray(), float, order="C"
     )
 
 

@@ -38,4 +38,4 @@ def weighted_products(left: np.ndarray, weights: np.ndarray, right: np.ndarray) 
     used = np.flatnonzero(weights)
     if 4 * len(used) < len(weights):
         left, weights, right = left.take(used, 1), weights[used], right.take(used, 1)
-    return left @ (right * weights).T
+    return left @ (right * weights).T if len(right) < len(left) else (left * weights) @ right.T

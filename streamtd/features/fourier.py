@@ -1,6 +1,7 @@
 """Cosines: the Fourier basis on a grid of frequencies, and random Fourier features."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -61,22 +62,39 @@ class Fourier(Grid):
         self, states: States, vectors: np.ndarray, out: np.ndarray, start: int, squared: bool
     ) -> None:
         """cos(a + b) = cos a·cos b − sin a·sin b: a product of leading and trailing axes."""
-        half, base = self.axes // 2, self.order + 1
-        leading, trailing = (
-            digits(np.arange(base**axes), base, axes) / 2 for axes in (half, self.axes - half)
-        )
         if squared:  # cos²a = ½ + ½·cos 2a
-            out[:, start : start + self.size] += vectors.sum() / 2
-            leading, trailing, vectors = 2 * leading, 2 * trailing, vectors / 2
-        grids = out[:, start : start + self.size].reshape(len(out), -1, len(leading), len(trailing))
-        for rows, tile in row_tiles(states, 6 * len(trailing) + len(self.frame)):
-            unit, weights = self.frame.unit(tile), np.tile(vectors[:, rows], 2)
+            vectors = vectors / 2
+            out[:, start : start + self.size] += vectors.sum()
+        trailing = (self.order + 1) ** (self.axes - self.axes // 2)
+        width = 6 * trailing * (1 if self.over == "all" else len(self.frame))
+        for rows, tile in row_tiles(states, width + 2 * len(vectors)):
+            weights, at = np.tile(vectors[:, rows], 2), start
             live = np.flatnonzero(weights.any(axis=1))
-            for g, group in enumerate(self.groups if len(live) else []):
-                left = _cos_and_sin(leading @ unit[group[:half]], 1.0)
-                right = _cos_and_sin(trailing @ unit[group[half:]], -1.0)
+            for left, right in self._halves(self.frame.unit(tile) * (1.0 if squared else 0.5)):
+                stop = at + len(left) * len(right)
                 for v in live:
-                    grids[v, g] += weighted_products(left, weights[v], right)
+                    grids = weighted_products(left, weights[v], right)
+                    out[v, at:stop] += grids.reshape(len(left), -1, trailing).swapaxes(0, 1).ravel()
+                at = stop
+
+    def _halves(self, turns: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """In order: a leading half, and the trailing halves of all the grids that share it."""
+        base, half = self.order + 1, self.axes // 2
+
+        def over_grid(axes: np.ndarray) -> np.ndarray:
+            return digits(np.arange(base ** len(axes)), base, len(axes)) @ axes
+
+        if self.over == "all":
+            trailing = over_grid(turns[half:])
+        else:
+            trailing = (turns[:, None] * np.arange(base)[:, None]).reshape(len(turns) * base, -1)
+        right = _cos_and_sin(trailing, -1.0)
+        if self.over != "pairs":
+            yield _cos_and_sin(over_grid(turns[:half]), 1.0), right
+            return
+        left = _cos_and_sin(trailing, 1.0)
+        for stop in range(base, len(left), base):
+            yield left[stop - base : stop], right[stop:]
 
 
 class RandomFourier(BuiltIn):

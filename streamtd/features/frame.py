@@ -40,6 +40,8 @@ class Frame:
     ) -> None:
         self.dim, self.columns, self.names = dim, np.array(columns, np.intp), list(names)
         self.low, self.high = np.array(low, float), np.array(high, float)
+        if not len(self.columns) == len(self.names) == len(self.low) == len(self.high):
+            raise ValueError("every column needs a name, a low and a high")
         self._whole = np.array_equal(self.columns, np.arange(dim))
         # A constant column sits in the middle of a box of its own size.
         margin = np.where(self.high > self.low, 0.0, 0.5 * np.maximum(1.0, np.abs(self.low)))

@@ -10,12 +10,13 @@ from streamtd.features import rbf_adjoint
 from streamtd.features.base import Selection
 from streamtd.features.builtin import Grid, digits, level_list, positive
 from streamtd.features.frame import Bound, Columns, row_tiles
+from streamtd.features.lanes import LANES
 from streamtd.features.rbf_selection import Bumps, NarrowBumps, WideBumps
 from streamtd.features.selections import SPARSE_SHARE, join
-from streamtd.features.vector_math import LANES
 from streamtd.space import States
 
 _REACH = 8  # in σ: beyond it a bump is about 1e-14
+_WORTH_SORTING = 4096
 
 
 class RBF(Grid):
@@ -84,6 +85,8 @@ class RBF(Grid):
             if len(coarse):
                 rbf_adjoint.add_whole_levels(unit, rows.start, order, coarse, *shared)
             if len(fine):
+                if self.over == "all" and len(order) > _WORTH_SORTING:
+                    order = rbf_adjoint.by_stripe(unit[0], order)
                 rbf_adjoint.add_windows(unit, rows.start, order, fine, self._window, *shared)
 
     def _locate(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -120,6 +123,8 @@ class RBF(Grid):
 
     @cached_property
     def _narrow(self) -> np.ndarray:
-        """Which levels go in sparse panels. Those find a state's bumps by two axes at most."""
-        side = np.minimum(2 * _REACH * self.width / self._counts, 1.0)
-        return (side ** min(self.axes, 2) < SPARSE_SHARE) & (self._counts > 1)
+        """Which levels go in sparse panels."""
+        side, half = 2 * _REACH * self.width / self._counts, self.axes / 2
+        ball = math.exp(half * math.log(math.pi / 4) - math.lgamma(half + 1))  # of its cube
+        share = np.where(side < 1, ball * np.minimum(side, 1) ** self.axes, 1.0)
+        return (share < SPARSE_SHARE) & (self._counts > 1)

@@ -7,12 +7,15 @@ goes with column `first + t` of `vectors`. `order` lists the columns t to visit.
 
 import numpy as np
 
-from streamtd.features.vector_math import LANES, add_lanes, aligned_zeros, clamp, exp2
+from streamtd.features.lanes import LANES, add_lanes, ramp_lanes
+from streamtd.features.vector_math import aligned_empty, clamp, exp2
 from streamtd.jit import kernel
 
 _SCRATCH = 1 << 17
 _WINDOW_TILE = 64
 _NEGLIGIBLE = 1e-15
+# Rows of a window written together. At a level such as 1024 they all fall in one cache set.
+_BAND = 8
 
 
 @kernel
@@ -27,6 +30,12 @@ def by_first_vector(vectors: np.ndarray, first: int, last: int) -> np.ndarray:
             taken[t] |= new
             count += new
     return order[:count]
+
+
+def by_stripe(coordinates: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """The samples in stripes across the box: a stripe of a fine level stays in the cache."""
+    stripes = (coordinates.take(order).clip(0, 1) * 127).astype(np.uint8)
+    return order.take(stripes.argsort(kind="stable"))
 
 
 @kernel
@@ -53,11 +62,12 @@ def add_whole_levels(
     left_at = 1 + dim * most
     height = left_at + 2 * side + 4
     tile = max(32, min(256, _SCRATCH // height // 32 * 32))
-    table = aligned_zeros(height, tile + 8)
-    points, weights = aligned_zeros(dim, tile), aligned_zeros(len(vectors), tile)
+    table = aligned_empty(height, tile + 8)
+    points, weights = aligned_empty(dim, tile), aligned_empty(len(vectors), tile)
     live = np.empty(len(vectors), np.bool_)
-    for t in range(tile):
-        table[0, t] = 1.0
+    for row in range(height):
+        for t in range(tile):
+            table[row, t] = 1.0
     for start in range(0, len(order), tile):
         count = min(tile, len(order) - start)
         for column in range(dim):
@@ -170,46 +180,75 @@ def add_windows(
 ) -> None:
     """Fine levels: each sample adds to the `window` nearest centres on every axis."""
     axes, tile = groups.shape[1], _WINDOW_TILE
-    table, last = aligned_zeros(axes * window, tile + 8), aligned_zeros(tile, window)
-    offsets, corner = np.empty(tile), np.empty(tile, np.intp)
-    planes, rows = 1, window if axes > 1 else 1
-    for _ in range(axes - 2):
-        planes *= window
+    table, corners = aligned_empty(axes, tile * window), np.empty(tile, np.intp)
+    room = len(vectors) * tile + 1
+    sources, places, weights = np.empty(room, np.uint64), np.empty(room, np.intp), np.empty(room)
     for grid in range(len(groups) * len(levels)):
         g, level = divmod(grid, len(levels))
-        n = levels[level, 0]
+        n, base = levels[level, 0], g * grid_size + levels[level, 1]
         for start in range(0, len(order), tile):
-            count = min(tile, len(order) - start)
+            run = order[start : start + tile]
             for axis in range(axes):
-                for t in range(count):
-                    place = unit[groups[g, axis], order[start + t]] * (n - 1)
+                column, line = unit[groups[g, axis]], table[axis]
+                for t in range(len(run)):
+                    place = column[run[t]] * (n - 1)
                     edge = clamp(np.floor(place) - (window // 2 - 1), float(n - window))
-                    offsets[t] = place - edge
-                    corner[t] = (corner[t] * n if axis else 0) + int(edge)
-                for i in range(window):
-                    for t in range(count):
-                        distance = offsets[t] - i
-                        table[axis * window + i, t] = exp2(-sharpness * distance * distance)
-            for i in range(window):
-                for t in range(count):
-                    last[t, i] = table[(axes - 1) * window + i, t]
-            for t in range(count):
-                for v in range(len(vectors)):
-                    weight = vectors[v, first + order[start + t]]
-                    if weight == 0.0:
-                        continue
-                    for plane in range(planes):
-                        at = v * out.shape[1] + g * grid_size + levels[level, 1] + corner[t]
-                        height, rest, stride = 1.0, plane, n * n
-                        for axis in range(axes - 3, -1, -1):
-                            rest, i = divmod(rest, window)
-                            height *= table[axis * window + i, t]
-                            at, stride = at + i * stride, stride * n
-                        if height < _NEGLIGIBLE:
-                            continue
-                        for lane in range(0, window, LANES):
-                            for i in range(rows):
-                                factor = weight * height
-                                if axes > 1:
-                                    factor *= table[np.uint64((axes - 2) * window + i), t]
-                                add_lanes(out, at + i * n + lane, factor, last, t * window + lane)
+                    corners[t] = (corners[t] * n if axis else 0) + int(edge)
+                    for lane in range(0, window, LANES):
+                        ramp_lanes(line, t * window + lane, edge + lane - place)
+                for i in range(len(run) * window):
+                    line[i] = exp2(-sharpness * line[i] * line[i])
+            count = np.uint64(0)
+            for v in range(len(vectors)):
+                vector = vectors[v, first:]
+                for t in range(len(run)):
+                    sources[count], weights[count] = t * window, vector[run[t]]
+                    places[count] = v * out.shape[1] + base + corners[t]
+                    count += np.uint64(weights[count] != 0.0)
+            _add_boxes(table, window, n, sources[:count], places, weights, out)
+
+
+@kernel
+def _add_boxes(
+    table: np.ndarray,
+    window: int,
+    n: int,
+    sources: np.ndarray,
+    places: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add each weight × the outer product of the windows at its source, cornered at its place."""
+    axes, last, rows = len(table), table[-1], table[max(len(table) - 2, 0)]
+    if axes == 1:
+        for entry in range(len(sources)):
+            for lane in range(0, window, LANES):
+                add_lanes(
+                    out,
+                    places[entry] + lane,
+                    weights[entry],
+                    last,
+                    sources[entry] + np.uint64(lane),
+                )
+        return
+    heights, planes = np.empty(len(sources)), 1
+    for _ in range(axes - 2):
+        planes *= window
+    for plane in range(planes):
+        for entry in range(len(sources)):
+            heights[entry] = 1.0
+        rest, stride, shift = plane, n * n, 0
+        for axis in range(axes - 3, -1, -1):
+            rest, i = divmod(rest, window)
+            shift, stride = shift + i * stride, stride * n
+            for entry in range(len(sources)):
+                heights[entry] *= table[axis, sources[entry] + np.uint64(i)]
+        for block in range(window // _BAND * (window // LANES)):
+            lane, top = block * _BAND // window * LANES, block * _BAND % window
+            for entry in range(len(sources)):
+                if heights[entry] > _NEGLIGIBLE:
+                    source, weight = sources[entry], weights[entry] * heights[entry]
+                    at = places[entry] + shift + top * n + lane
+                    for i in range(_BAND):
+                        factor = weight * rows[source + np.uint64(top + i)]
+                        add_lanes(out, at + i * n, factor, last, source + np.uint64(lane))

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from streamtd.features.base import Panel, Selection
 from streamtd.features.frame import Frame, row_tiles
 from streamtd.features.selections import ProductSelection
-from streamtd.features.vector_math import clamp, exp2
+from streamtd.features.vector_math import aligned_empty, clamp, exp2
 from streamtd.jit import kernel
 from streamtd.space import States
 
@@ -87,7 +87,7 @@ def _gaussians(
     unit: np.ndarray, columns: np.ndarray, scales: np.ndarray, centres: np.ndarray, sharpness: float
 ) -> np.ndarray:
     count = unit.shape[1]
-    table = np.empty((len(columns) + 1, count))
+    table = aligned_empty(len(columns) + 1, count)
     for t in range(count):
         table[0, t] = 1.0
     for f in range(len(columns)):

@@ -3,7 +3,7 @@
 import numpy as np
 
 # mean² and the mean square each carry the round-off of a long sum.
-_ROUND_OFF = 1e-13
+_ROUND_OFF = 1e-12
 _LOCAL_FLOOR = 0.1
 
 
@@ -17,8 +17,8 @@ def deviation(mean: np.ndarray, square: np.ndarray) -> np.ndarray:
 def floored_deviation(mean: np.ndarray, square: np.ndarray) -> np.ndarray:
     """The deviation of local features, floored so that rarely touched ones are not blown up."""
     spread = _spread(mean, square)
-    constant = (spread == 0) & (square >= square.max() * _LOCAL_FLOOR**2)
-    np.maximum(spread, _LOCAL_FLOOR * spread.max(), out=spread)
+    constant = (spread == 0) & (square > 0)  # not a feature that no sample touches
+    np.maximum(spread, _LOCAL_FLOOR * spread.max() or 1.0, out=spread)
     spread[constant] = 1.0
     return spread
 

@@ -1,16 +1,11 @@
 """Elementary functions that vectorise inside a kernel's loop, which libm's do not."""
 
 import math
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from streamtd.jit import kernel
 
-LANES = 16
 # Smaller values become 0: products of a few that remain are never denormal, which is slow.
 _LEAST_EXPONENT = -144.0
 TINY = 2.0**_LEAST_EXPONENT
@@ -63,36 +58,8 @@ def clamp(value: float, most: float) -> float:
 
 
 @kernel
-def aligned_zeros(rows: int, width: int) -> np.ndarray:
-    """A scratch matrix that starts on a cache line: a vector load across two costs double."""
-    buffer = np.zeros(rows * width + 8)
+def aligned_empty(rows: int, width: int) -> np.ndarray:
+    """A matrix that starts on a cache line: a vector load across two costs double."""
+    buffer = np.empty(rows * width + 8)
     skip = (-np.int64(buffer.ctypes.data) & 63) >> 3
     return buffer[skip : skip + rows * width].reshape(rows, width)
-
-
-def _add_lanes(_: Any, target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
-    """target.flat[at:at + LANES] += factor * source.flat[start:start + LANES], unchecked.
-
-    Numba unrolls a loop this short into scalar code, so it is spelt as one vector operation.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), LANES)
-
-        def address(array: int, offset: int) -> Any:
-            data = context.make_array(signature.args[array])(context, builder, args[array]).data
-            return builder.bitcast(builder.gep(data, [args[offset]]), vector.as_pointer())
-
-        first = builder.insert_element(vector(ir.Undefined), args[2], ir.IntType(32)(0))
-        factors = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-        scaled = builder.fmul(factors, builder.load(address(3, 4), align=8), flags=["contract"])
-        place = address(0, 1)
-        total = builder.fadd(builder.load(place, align=8), scaled, flags=["contract"])
-        builder.store(total, place, align=8)
-
-    if any(array.dtype != types.float64 or array.layout != "C" for array in (target, source)):
-        return None
-    return types.void(target, types.intp, types.float64, source, types.intp), generate
-
-
-add_lanes: Any = intrinsic(_add_lanes)
