@@ -1,0 +1,1 @@
+"""One file layout a module. Each turns a file into a Table."""

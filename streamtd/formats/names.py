@@ -1,0 +1,123 @@
+"""The usual names of a log's columns, in any letter case and with any separators."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+# For each role, its names without separators, the surest first.
+USUAL = {
+    role: names.split()
+    for role, names in {
+        "reward": "reward rewards rew rews nextreward rewardt r rt",
+        "action": "action actions act acts actiont actionid actionindex a at",
+        "next_action": "nextaction nextactions actionnext actionprime nexta anext aprime ap",
+        "terminated": "terminated terminateds terminations termination isterminated "
+        "nextterminated isterminal terminal terminals absorbing term",
+        "truncated": "truncated truncateds truncations truncation istruncated nexttruncated "
+        "timeouts timeout timelimittruncated infotimelimittruncated infostimelimittruncated trunc",
+        "done": "done dones nextdone isdone episodedone episodeend episodeends endofepisode "
+        "gameover",
+        "not_done": "notdone notdones",
+        "starts": "isfirst episodestarts episodestart",
+        "closing": "islast",
+        "invalid": "invalid",
+        "episode": "episodeid epsid episodeindex episodeidx episode episodes episodeids "
+        "episodenumber episodenum episodeno epid ep eps trajectoryid trajid trajectory traj "
+        "rolloutid rollout mdpid episodename",
+        "step": "step steps timestep timesteps stepid stepindex stepidx stepnumber stepnum "
+        "frameindex transitionnumber episodestep stepinepisode sequencenumber t frame",
+        "time": "iteration globalstep time timestamp timestamps datetime date",
+        "sample_weight": "sampleweight sampleweights",
+    }.items()
+}
+# Each of these logs its own episodes, one after another.
+STREAMS = frozenset(
+    stem + ending
+    for stem in ("env", "worker", "agent", "run", "seed")
+    for ending in ("", "id", "ids", "idx", "index")
+)
+# These may number episodes, or merely rows.
+SUBJECTS = frozenset(
+    stem + ending
+    for stem in ("user", "patient", "subject", "customer", "session", "game", "trial")
+    for ending in ("", "id")
+) | {"id"}
+# Some loggers set these at time limits too.
+LOOSE_TERMINALS = frozenset(("terminal", "terminals", "isterminal"))
+
+_STEMS = frozenset(("s", "state", "states", "obs", "ob", "observation", "observations"))
+_NEXT = frozenset(("next", "new", "prime", "tp"))
+_SHORT_NEXT = frozenset(("sp", "ns", "nextstate", "nextstates", "nextobs", "newobs", "sprime"))
+_BOOKKEEPING = frozenset(
+    "id ids idx index unnamed time t timestamp timestep date datetime step steps episode prob "
+    "probs probability probabilities propensity logp logprob logprobs logits value values".split()
+)
+_NEVER_STATE = _BOOKKEEPING | frozenset(
+    "reward rewards return returns discount advantage advantages action actions info infos "
+    "metadata config prev q epsilon loss weight weights seed row level0 success done mask".split()
+)
+_ABOUT_ACTIONS = _BOOKKEEPING | {"dist", "mask", "name", "space", "log", "mean", "std"}
+_PICTURES = frozenset(("image", "images", "img", "pixels", "rgb"))
+
+
+@lru_cache(maxsize=8)
+def words(name: str) -> tuple[str, ...]:
+    """The words and numbers in a name: nextState_0 gives next, state and 0."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    found = re.findall(r"[^\W\d_]+|\d+", re.sub("['′’]", " prime ", spaced))
+    return tuple(found[1:] if found[:1] == ["steps"] and found[1:] else found)  # RLDS nests them
+
+
+def squashed(name: str) -> str:
+    return "".join(words(name))
+
+
+def find(role: str, names: Iterable[str]) -> str | None:
+    """The name that most surely has this role."""
+    present = {squashed(name): name for name in names}
+    return next((present[usual] for usual in USUAL[role] if usual in present), None)
+
+
+def state_key(name: str) -> tuple[tuple[str, ...], bool]:
+    """What a state column and its next-state column share, and whether this is the next."""
+    parts = list(words(name))
+    if parts[-2:] in (["tp", "1"], ["t", "1"]) and len(parts) > 2:  # obs_tp1, s_{t+1}
+        parts[-2:] = ["next"]
+    elif parts[-1:] == ["t"] and parts[0] in _STEMS:
+        parts.pop()
+    if parts and parts[0] in _SHORT_NEXT:
+        parts[:1] = ["next", "state"]
+    key = tuple("state" if part in _STEMS else part for part in parts if part not in _NEXT)
+    return key, len(key) < len(parts)
+
+
+def is_state(name: str) -> bool:
+    """Whether the name says that this is (part of) the state, as state_0 and obs.pos do."""
+    key, is_next = state_key(name)
+    return not is_next and key[:1] == ("state",) and not is_bookkeeping(name)
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether this is an index, id, time or probability, or a label that goes with the state."""
+    key = [word for word in state_key(name)[0] if not word.isdigit()]
+    if key[:1] == ["state"]:
+        return len(key) == 2 and key[1] in (_BOOKKEEPING | {"name", "in", "out"}) - {"value"}
+    return not words(name) or (bool(key) and key[-1] in _BOOKKEEPING)
+
+
+def could_be_state(name: str) -> bool:
+    return bool(words(name)) and _NEVER_STATE.isdisjoint(words(name))
+
+
+def is_action_part(name: str, of_next: bool = False) -> bool:
+    """Whether this is one of several action columns, as action_0, a1 and action.torque are."""
+    parts = words(name)
+    if of_next:
+        return parts[:1] == ("next",) and is_action_part("_".join(parts[1:]))
+    if len(parts) < 2 or not (_ABOUT_ACTIONS | _NEXT).isdisjoint(parts):
+        return False
+    return parts[0] in ("action", "actions", "act") or (parts[0] == "a" and parts[1].isdigit())
+
+
+def is_picture(name: str) -> bool:
+    return not _PICTURES.isdisjoint(words(name))

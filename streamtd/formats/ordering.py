@@ -1,0 +1,185 @@
+"""Finding where episodes start, and bringing their rows together and into order."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from scipy.sparse import issparse
+
+from streamtd.formats import database, names
+from streamtd.formats.roles import END_FLAGS
+from streamtd.formats.rows import Log, Reread, Rows, shifted
+from streamtd.formats.table import Field, chunk_rows
+
+_MOST_REMEMBERED = 500_000
+
+
+def with_starts(log: Log, chunks: Iterable[Rows], is_sorted: bool) -> Iterator[Rows]:
+    """Add `first` (an episode starts here) and `advance` (steps since the row before).
+
+    Raises Reread on finding an episode's rows apart or out of order.
+    """
+    clock = _Clock(log, is_sorted)
+    ids = _Ids()
+    previous_id = None
+    for rows in chunks:
+        first = np.zeros(len(rows["row"]), bool)
+        if "episode" in rows:
+            first = rows["episode"] != shifted(rows["episode"], previous_id or 0)
+        first[0] |= previous_id is None
+        previous_id = rows["episode"][-1] if "episode" in rows else 0
+        if "episode" in rows and not is_sorted and ids.may_repeat(rows["episode"][first]):
+            _require_unambiguous_return(log, rows, first, ids)
+            raise Reread(sort=True)
+        first |= rows.pop("starts", False)
+        yield rows | clock.advance(rows, first)
+
+
+def sorted_rows(log: Log, chunks: Iterable[Rows]) -> Iterator[Rows]:
+    """The rows by episode and step, sorted on disk by DuckDB."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamtd-")))
+        forms = _spill(log, chunks, folder / "rows.parquet")
+        clock = [key for key in ("step", "time") if key in forms and "episode" in log.roles]
+        order = ", ".join(f'"{key}"' for key in ("episode", *clock, "row"))
+        size = chunk_rows(Field(shape=shape) for _, shape in forms.values())
+        query = f"FROM read_parquet($path) ORDER BY {order}"
+        for batch in database.batches(query, folder / "rows.parquet", size, spill=folder):
+            yield {key: _unpacked(batch[key], *form) for key, form in forms.items()}
+
+
+class _Ids:
+    """Notices an id that comes back. Rising ids need no memory; others are kept, up to a limit."""
+
+    def __init__(self) -> None:
+        self.seen: set[int] = set()
+        self.highest: int | None = None
+        self.rising = True
+        self.returned = False
+
+    def may_repeat(self, ids: np.ndarray) -> bool:
+        if not len(ids):
+            return False
+        self.rising &= bool((ids[1:] > ids[:-1]).all())
+        self.rising &= self.highest is None or bool(ids[0] > self.highest)
+        self.highest = ids[-1]
+        if len(self.seen) > _MOST_REMEMBERED:
+            return not self.rising
+        expected = len(self.seen) + len(ids)
+        self.seen.update(ids.tolist())
+        self.returned = len(self.seen) < expected
+        return self.returned
+
+
+def _require_unambiguous_return(log: Log, rows: Rows, first: np.ndarray, ids: _Ids) -> None:
+    """Two runs in one file reuse ids, and without steps or flags they would be joined."""
+    marked = any(role in log.roles for role in (*END_FLAGS, "closing", "starts", "step", "time"))
+    alternating = first.mean() > 0.5
+    if log.roles.is_step_log and ids.returned and not (marked or alternating or log.options.step):
+        raise log.table.error(
+            "an episode's id comes back after other episodes, and no step column says whether it "
+            "goes on or is another episode; pass --step none if it goes on, or name the columns "
+            "that tell them apart with --episode"
+        )
+
+
+class _Clock:
+    """Follows the step or time column. A step column also shows gaps and restarts."""
+
+    def __init__(self, log: Log, is_sorted: bool) -> None:
+        self.log, self.is_sorted = log, is_sorted
+        self.role = "step" if "step" in log.roles else "time"
+        self.previous = np.nan
+        self.origin: float | None = None
+        self.stride: float | None = None
+
+    def advance(self, rows: Rows, first: np.ndarray) -> Rows:
+        advance = np.ones(len(first), np.int64)
+        if self.role not in rows:
+            return {"first": first, "advance": advance}
+        steps = rows[self.role]
+        change = np.where(first, np.nan, steps - shifted(steps, self.previous))
+        self.previous = steps[-1]
+        self.origin = max(steps[0], 1) if self.origin is None else self.origin
+        counts = self._counts(steps)
+        back = change <= 0 if counts else change < 0
+        if back.any():
+            first = first | self._restarts(rows, back, change)
+        if counts and (forward := change > 0).any():
+            self.stride = min(self.stride or np.inf, change[forward].min())
+            advance[forward] = np.rint(change[forward] / self.stride)
+        return {"first": first, "advance": advance}
+
+    def _counts(self, steps: np.ndarray) -> bool:
+        """Whether the column counts steps, where a time only orders them."""
+        name = names.squashed(self.log.roles[self.role][0].name)
+        if name == "iteration":
+            return self.log.roles.is_step_log
+        return name not in names.USUAL["time"] and not (steps != np.rint(steps))[steps > 0].any()
+
+    def _restarts(self, rows: Rows, back: np.ndarray, change: np.ndarray) -> np.ndarray:
+        log, steps = self.log, rows[self.role]
+        name = log.roles.name(self.role)
+        if "episode" in log.roles:
+            if not self.is_sorted:
+                raise Reread(sort=True)
+            raise log.table.error(
+                f"{name} is {steps[back][0]:g} twice in one episode; remove the repeated row, name "
+                "all the columns that identify an episode with --episode, or pass --step none",
+                rows["row"][back][0],
+            )
+        if log.roles.is_step_log and (astray := back & (steps > self.origin)).any():
+            raise log.table.error(
+                f"{name} goes back to {steps[astray][0]:g}, and no column says which episode a row "
+                "belongs to; name one with --episode, or sort the rows",
+                rows["row"][astray][0],
+            )
+        return back
+
+
+def _spill(log: Log, chunks: Iterable[Rows], path: Path) -> dict[str, tuple[np.dtype, tuple]]:
+    """Write the rows as Parquet, and return each role's type and cell shape."""
+    forms: dict[str, tuple[np.dtype, tuple]] = {}
+    with ExitStack() as stack:
+        writer = None
+        for rows in chunks:
+            if issparse(rows["state"]):
+                raise log.table.error(
+                    "its episodes are interleaved or out of order, and sparse states cannot be "
+                    "sorted here; sort the rows by episode and step, or pass --episode none"
+                )
+            forms = forms or {key: _form(key, values) for key, values in rows.items()}
+            table = pa.table({key: _packed(rows[key], forms[key][0]) for key in forms})
+            writer = writer or stack.enter_context(
+                pq.ParquetWriter(
+                    path,
+                    table.schema,
+                    compression="none",
+                    use_dictionary=False,
+                    write_statistics=False,
+                )
+            )
+            writer.write_table(table)
+    return forms
+
+
+def _form(key: str, values: np.ndarray) -> tuple[np.dtype, tuple]:
+    may_turn_blank = key.endswith(("action", "inputs")) and values.dtype.kind in "biu"
+    return np.dtype(np.float64) if may_turn_blank else values.dtype, values.shape[1:]
+
+
+def _packed(values: np.ndarray, dtype: np.dtype) -> pa.Array:
+    if values.ndim == 1:
+        return pa.array(values if dtype.kind == "U" else values.astype(dtype, copy=False))
+    data = np.ascontiguousarray(values, dtype)
+    return pa.Array.from_buffers(pa.binary(data[0].nbytes), len(data), [None, pa.py_buffer(data)])
+
+
+def _unpacked(column: pa.Array, dtype: np.dtype, shape: tuple) -> np.ndarray:
+    if not shape:
+        return column.to_numpy(zero_copy_only=False).astype(str if dtype.kind == "U" else dtype)
+    return np.frombuffer(column.buffers()[2], dtype, len(column) * shape[0]).reshape(-1, *shape)

@@ -1,0 +1,83 @@
+"""Writing one stream of batches as several stores, split at episode ends."""
+
+import re
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy.sparse import issparse
+
+from streamtd.atomic import replacing
+from streamtd.store import Store, is_store, open_store, write_store
+
+Batch: TypeAlias = dict[str, Any]
+
+
+def existing_shards(path: Path) -> list[Path]:
+    """The files that are named as shards of `path`: run-00000.h5 for run.h5."""
+    pattern = re.compile(rf"{re.escape(path.stem)}-\d{{5,}}{re.escape(path.suffix)}")
+    return sorted(other for other in path.parent.glob("*") if pattern.fullmatch(other.name))
+
+
+def write_shards(
+    path: Path,
+    batches: Iterable[Batch],
+    size: int,
+    columns: Sequence[str] | None,
+    provenance: dict[str, Any],
+) -> list[Store]:
+    """Write all the shards or none, while another thread reads ahead."""
+    family = secrets.token_hex(8)
+    written = []
+    with ExitStack() as renames:
+        for number, pieces in groupby(_read_ahead(_numbered(batches, size)), itemgetter(0)):
+            written.append(path.with_name(f"{path.stem}-{number:05d}{path.suffix}"))
+            write_store(
+                renames.enter_context(replacing(written[-1])),
+                map(itemgetter(1), pieces),
+                columns=columns,
+                provenance=provenance | {"family": family, "shard": number},
+            )
+    for stale in set(existing_shards(path)) - set(written):
+        if is_store(stale):
+            stale.unlink()
+    return [open_store(shard) for shard in written]
+
+
+def _numbered(batches: Iterable[Batch], size: int) -> Iterator[tuple[int, Batch]]:
+    """Pieces of the batches, with their shard's number. A full shard ends with its episode."""
+    number, used, episode = 0, 0.0, None
+    for batch in batches:
+        ids, row_bytes = batch["episodes"], _row_bytes(batch)
+        starts = np.flatnonzero(np.r_[ids[0] != episode, ids[1:] != ids[:-1]])
+        at, episode = 0, ids[-1]
+        while at < len(ids):
+            later = starts[np.searchsorted(starts, at + max(size - used, 0) / row_bytes) :]
+            stop = later[0] if len(later) else len(ids)
+            if stop > at:
+                yield number, {key: values[at:stop] for key, values in batch.items()}
+            number, used = (
+                (number + 1, 0) if len(later) else (number, used + (stop - at) * row_bytes)
+            )
+            at = stop
+
+
+def _row_bytes(batch: Batch) -> float:
+    """What a row takes in a store, which keeps most next states only once."""
+    arrays = [values for key, values in batch.items() if key != "next_states"]
+    total = sum(a.data.nbytes + a.indices.nbytes if issparse(a) else a.nbytes for a in arrays)
+    return total / len(batch["rewards"])
+
+
+def _read_ahead(items: Iterator[Any]) -> Iterator[Any]:
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = reader.submit(next, items, None)
+            yield item
