@@ -27,4 +27,4 @@ def default_spec(space: StateSpace) -> str:
             return "onehot"
     if space.dim in _GRIDS:
         return _GRIDS[space.dim]
-    return "identity+rbf:3,5:pairs" if space.dim <= 12 else "identity+rbf:5:each+rbf:2:pairs"
+    return "identity+rbf:3,5:pairs" if space.dim <= 12 else "identity+rbf:3,5,9:each+rbf:3:pairs"

@@ -66,6 +66,17 @@ class Frame:
     def __len__(self) -> int:
         return len(self.columns)
 
+    def narrowed(self, axes: np.ndarray) -> tuple["Frame", np.ndarray]:
+        """A frame without the columns that `axes` never names, and `axes` renumbered for it."""
+        used = np.unique(axes)
+        if 2 * len(used) > len(self):  # gathering would cost more than it saves
+            return self, axes
+        names = [self.names[axis] for axis in used]
+        low, high = self.low[used].tolist(), self.high[used].tolist()
+        return Frame(self.dim, self.columns[used].tolist(), names, low, high), used.searchsorted(
+            axes
+        )
+
     def raw(self, states: States) -> np.ndarray:
         """The chosen columns as rows, (len(self), n), in the type that they came in."""
         if states.shape[1] != self.dim:

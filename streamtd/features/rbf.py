@@ -16,7 +16,8 @@ from streamtd.features.selections import SPARSE_SHARE, join
 from streamtd.space import States
 
 _REACH = 8  # in σ: beyond it a bump is about 1e-14
-_WORTH_SORTING = 4096
+_WORTH_SORTING = 4096  # samples
+_FITS_THE_CACHE = 50_000  # features
 
 
 class RBF(Grid):
@@ -59,18 +60,17 @@ class RBF(Grid):
 
     def select(self, index: np.ndarray) -> Selection:
         group, level, cell = self._locate(np.asarray(index, np.intp))
-        bumps = Bumps(group, self._counts[level], cell)
-        narrow = self._narrow[level]
+        frame, columns = self.frame, self.groups[group]
+        if self.over != "all":
+            frame, columns = frame.narrowed(columns)
+        bumps, narrow = Bumps(group, columns, self._counts[level], cell), self._narrow[level]
         if not narrow.any():
-            return WideBumps(self.frame, self.groups, bumps, self._sharpness)
+            return WideBumps(frame, bumps, self._sharpness)
         parts: list[tuple[np.ndarray, Selection]] = []
-        for positions, kind in (
-            ((~narrow).nonzero()[0], WideBumps),
-            (narrow.nonzero()[0], NarrowBumps),
-        ):
-            if len(positions):
-                chosen = Bumps(*(field[positions] for field in bumps))
-                parts.append((positions, kind(self.frame, self.groups, chosen, self._sharpness)))
+        for kind, members in (WideBumps, ~narrow), (NarrowBumps, narrow):
+            if members.any():
+                chosen = Bumps(*(field[members] for field in bumps))
+                parts.append((members.nonzero()[0], kind(frame, chosen, self._sharpness)))
         return join(parts)
 
     def _add(
@@ -79,13 +79,15 @@ class RBF(Grid):
         sharpness = self._sharpness * (2 if squared else 1)
         coarse, fine = (levels + np.array([0, start]) for levels in self._levels_by_method)
         shared = (self.groups, self._starts[-1], sharpness, vectors, out)
+        # With many vectors, keeping each one's samples together matters more to the cache.
+        in_stripes = self.over == "all" and len(vectors) <= 2 and self.size > _FITS_THE_CACHE
         for rows, tile in row_tiles(states, len(self.frame)):
             unit = self.frame.unit(tile)
             order = rbf_adjoint.by_first_vector(vectors, rows.start, rows.stop)
             if len(coarse):
                 rbf_adjoint.add_whole_levels(unit, rows.start, order, coarse, *shared)
             if len(fine):
-                if self.over == "all" and len(order) > _WORTH_SORTING:
+                if in_stripes and len(order) > _WORTH_SORTING:
                     order = rbf_adjoint.by_stripe(unit[0], order)
                 rbf_adjoint.add_windows(unit, rows.start, order, fine, self._window, *shared)
 

@@ -181,7 +181,7 @@ def add_windows(
     """Fine levels: each sample adds to the `window` nearest centres on every axis."""
     axes, tile = groups.shape[1], _WINDOW_TILE
     table, corners = aligned_empty(axes, tile * window), np.empty(tile, np.intp)
-    room = len(vectors) * tile + 1
+    room = len(vectors) * tile
     sources, places, weights = np.empty(room, np.uint64), np.empty(room, np.intp), np.empty(room)
     for grid in range(len(groups) * len(levels)):
         g, level = divmod(grid, len(levels))
@@ -200,11 +200,12 @@ def add_windows(
                     line[i] = exp2(-sharpness * line[i] * line[i])
             count = np.uint64(0)
             for v in range(len(vectors)):
-                vector = vectors[v, first:]
                 for t in range(len(run)):
-                    sources[count], weights[count] = t * window, vector[run[t]]
-                    places[count] = v * out.shape[1] + base + corners[t]
-                    count += np.uint64(weights[count] != 0.0)
+                    weight = vectors[v, np.uint64(first + run[t])]
+                    if weight != 0.0:
+                        sources[count], weights[count] = t * window, weight
+                        places[count] = v * out.shape[1] + base + corners[t]
+                        count += np.uint64(1)
             _add_boxes(table, window, n, sources[:count], places, weights, out)
 
 

@@ -20,6 +20,7 @@ _CELLS_A_BUMP = 32
 
 class Bumps(NamedTuple):
     group: np.ndarray  # (p,) which grid
+    columns: np.ndarray  # (p, axes) the frame's columns under that grid
     level: np.ndarray  # (p,) centres an axis at the bump's level
     cell: np.ndarray  # (p, axes) which centre on each axis
 
@@ -27,16 +28,16 @@ class Bumps(NamedTuple):
 class WideBumps(ProductSelection):
     """Each distinct (column, level, centre) Gaussian is evaluated once a state."""
 
-    def __init__(self, frame: Frame, groups: np.ndarray, bumps: Bumps, sharpness: float) -> None:
+    def __init__(self, frame: Frame, bumps: Bumps, sharpness: float) -> None:
         # n² + centre is unique to a level and a centre.
-        keys = ((bumps.level**2)[:, None] + bumps.cell) * len(frame) + groups[bumps.group]
+        keys = ((bumps.level**2)[:, None] + bumps.cell) * len(frame) + bumps.columns
         distinct = np.unique(keys)
         rest, self._columns = np.divmod(distinct, len(frame))
         count = np.floor(np.sqrt(rest))
         self._scales = np.maximum(count - 1, 1)
         self._centres = np.where(count > 1, rest - count**2, 0.5)
         self._frame, self._sharpness = frame, sharpness
-        super().__init__(distinct.searchsorted(keys) + 1, len(distinct) + 1)
+        super().__init__(distinct.searchsorted(keys) + 1, len(distinct) + 1 + len(frame))
 
     def table(self, states: States) -> np.ndarray:
         unit = self._frame.unit(states)
@@ -46,10 +47,10 @@ class WideBumps(ProductSelection):
 class NarrowBumps(Selection):
     """Cells over a grid's first and last axis each list the bumps that reach into them."""
 
-    def __init__(self, frame: Frame, groups: np.ndarray, bumps: Bumps, sharpness: float) -> None:
-        used, grid = np.unique(bumps.group, return_inverse=True)
+    def __init__(self, frame: Frame, bumps: Bumps, sharpness: float) -> None:
+        used, example, grid = np.unique(bumps.group, return_index=True, return_inverse=True)
         self._frame, self._positions = frame, np.arange(len(grid))
-        flat = groups.shape[1] == 1
+        flat = bumps.columns.shape[1] == 1
         scales = bumps.level - 1.0
         centres = bumps.cell[:, [0, -1]] / scales[:, None]
         radius = (math.sqrt(-_CUT_OFF / sharpness) / scales)[:, None]
@@ -64,7 +65,7 @@ class NarrowBumps(Selection):
         starts, members = _fill_cells(grid, lows, highs, shape, len(used))
         self._busiest = int(np.diff(starts).reshape(len(used), -1).max(axis=1).sum())
         geometry = np.column_stack([scales, bumps.cell])
-        self._lookup = (groups[used], shape, starts, members, geometry, sharpness)
+        self._lookup = (bumps.columns[example], shape, starts, members, geometry, sharpness)
 
     def panels(self, states: States) -> list[Panel]:
         rows = _narrow_rows(self._frame.unit(states), *self._lookup)

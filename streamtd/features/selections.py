@@ -39,19 +39,22 @@ class DenseSelection(Selection):
 
 
 class ProductSelection(DenseSelection):
-    """Features that are products of rows from a small table, whose row 0 is all ones."""
+    """Features that are products of rows from a small table, whose row 0 is all ones.
 
-    def __init__(self, factors: np.ndarray, table_rows: int) -> None:
+    `table_width` counts the temporaries that the table needs for a state.
+    """
+
+    def __init__(self, factors: np.ndarray, table_width: int) -> None:
         count, depth = factors.shape
-        super().__init__(count, table_rows)
+        super().__init__(count, table_width)
         # The kernels take two factors a step.
         self._factors = np.zeros((count, max(2, depth + depth % 2)), np.uint32)
         self._factors[:, :depth] = factors
-        self._table_rows = table_rows
+        self._table_width = table_width
 
     @abstractmethod
     def table(self, states: States) -> np.ndarray:
-        """(table_rows, n) factor values, in C order."""
+        """The factors' values, one row a factor and one column a state, in C order."""
 
     def matrix(self, states: States) -> np.ndarray:
         matrix = np.empty((len(self._factors), states.shape[0]))
@@ -67,7 +70,7 @@ class ProductSelection(DenseSelection):
         if count <= _FEW_STATES:
             _sum_by_state(self.table(states), self._factors, weights, total)
             return total
-        for rows, tile in row_tiles(states, 2 * self._table_rows):
+        for rows, tile in row_tiles(states, 2 * self._table_width):
             _sum_by_feature(self.table(tile), self._factors, weights, total, rows.start)
         return total
 

@@ -209,3 +209,21 @@ def test_wrong_shapes_never_reach_a_kernel(rows, width):
         resolve("rbf:4", unit_box(2)).add_adjoint(
             np.zeros((5, 2), order="F"), np.ones((1, rows)), np.zeros((1, width))
         )
+
+
+def test_a_long_chunk_on_a_fine_level():
+    rng = np.random.default_rng(0)
+    u, v = np.asfortranarray(rng.uniform(-0.1, 1.1, (6000, 2))), rng.normal(size=(2, 6000))
+    out = np.zeros((2, 256**2))
+    resolve("rbf:256", unit_box(2)).add_adjoint(u, v, out)
+    rows, columns = oracle.rbf(u[:, :1], [256]), oracle.rbf(u[:, 1:], [256])
+    assert_close(out, [(rows.T * weights @ columns).ravel() for weights in v], 1e-12)
+
+
+def test_a_selection_from_one_pair_ignores_the_other_columns():
+    u = np.asfortranarray(np.random.default_rng(0).random((40, 9)))
+    phi = oracle.rbf(u[:, [2, 7]], [2, 50])
+    u[:, [0, 1, 3, 4, 5, 6, 8]] = np.nan
+    pair = oracle.grids(9, "pairs").index([2, 7])
+    dictionary = resolve("rbf:2,50:pairs", unit_box(9))
+    assert_close(dictionary.columns(u, pair * 2504 + np.arange(2504)), phi, 1e-13)
