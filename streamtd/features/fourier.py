@@ -8,7 +8,7 @@ import numpy as np
 
 from streamtd.features.builtin import BuiltIn, Grid, digits, positive, whole
 from streamtd.features.dense import add_by_blocks, weighted_products
-from streamtd.features.frame import Bound, Columns, Frame, row_tiles
+from streamtd.features.frame import TILE_VALUES, Bound, Columns, Frame, row_tiles, spans
 from streamtd.features.hashing import hash_columns, normals
 from streamtd.features.selections import DenseSelection
 from streamtd.features.vector_math import cos_turns
@@ -78,7 +78,7 @@ class Fourier(Grid):
                 at = stop
 
     def _halves(self, turns: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """In order: a leading half, and the trailing halves of all the grids that share it."""
+        """In feature order: leading halves, and the trailing halves of the grids they lead."""
         base, half = self.order + 1, self.axes // 2
 
         def over_grid(axes: np.ndarray) -> np.ndarray:
@@ -90,7 +90,9 @@ class Fourier(Grid):
             trailing = (turns[:, None] * np.arange(base)[:, None]).reshape(len(turns) * base, -1)
         right = _cos_and_sin(trailing, -1.0)
         if self.over != "pairs":
-            yield _cos_and_sin(over_grid(turns[:half]), 1.0), right
+            left = _cos_and_sin(over_grid(turns[:half]), 1.0)
+            for block in spans(len(left), max(1, TILE_VALUES // len(right))):
+                yield left[block], right
             return
         left = _cos_and_sin(trailing, 1.0)
         for stop in range(base, len(left), base):

@@ -227,3 +227,10 @@ def test_a_selection_from_one_pair_ignores_the_other_columns():
     pair = oracle.grids(9, "pairs").index([2, 7])
     dictionary = resolve("rbf:2,50:pairs", unit_box(9))
     assert_close(dictionary.columns(u, pair * 2504 + np.arange(2504)), phi, 1e-13)
+
+
+def test_a_fourier_grid_larger_than_one_block():
+    u = np.asfortranarray(np.random.default_rng(0).random((3, 2)))
+    out = np.zeros((3, 601**2))
+    resolve("fourier:600", unit_box(2)).add_adjoint(u, np.eye(3), out)
+    assert_close(out, oracle.fourier(u, 600), 2e-12)  # the angles reach 3,000
