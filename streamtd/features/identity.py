@@ -1,5 +1,6 @@
 """The stored columns as features."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from streamtd.jit import kernel
 from streamtd.space import States, StateSpace
 
 _TILE = 1024  # rows whose vectors stay in the first-level cache
+_FEW_SUMS = 8  # more are quicker as a matrix product
 _VECTOR = 32  # rows in one turn of a vectorised loop
 
 
@@ -47,7 +49,7 @@ class Identity(Dictionary):
 
     def select(self, index: np.ndarray) -> Selection:
         index = np.asarray(index, np.int64)
-        return _StoredColumns(index, self._shift[index])
+        return _StoredColumns(index, self._shift[index], self._dim)
 
     def add_adjoint(self, states: States, vectors: np.ndarray, out: np.ndarray) -> None:
         if isinstance(states, np.ndarray):
@@ -102,16 +104,47 @@ class Identity(Dictionary):
 
 
 class _StoredColumns(Selection):
-    def __init__(self, index: np.ndarray, shift: np.ndarray) -> None:
-        self.index, self.shift = index, shift
+    def __init__(self, index: np.ndarray, shift: np.ndarray, dim: int) -> None:
+        self.index, self.shift, self.dim = index, shift, dim
         self.positions = np.arange(len(index))
 
     def panels(self, states: States) -> list[Panel]:
-        if not isinstance(states, np.ndarray):
-            return [Panel(self.positions, csr_array(states[:, self.index], dtype=np.float64))]
-        matrix = np.empty((len(self.index), len(states)))
-        _gather(states.T, self.index, self.shift, matrix)
-        return [Panel(self.positions, matrix)]
+        if isinstance(states, np.ndarray):
+            matrix = np.empty((len(self.index), len(states)))
+            _gather(states.T, self.index, self.shift, matrix)
+            return [Panel(self.positions, matrix)]
+        slots = self._slots[states.indices]
+        kept = np.flatnonzero(slots)
+        indptr = np.searchsorted(kept, states.indptr).astype(np.int32)
+        arrays = states.data[kept].astype(float), slots[kept] - 1, indptr
+        return [Panel(self.positions, csr_array(arrays, shape=(states.shape[0], len(self.index))))]
+
+    def values(self, states: States, weights: np.ndarray) -> np.ndarray:
+        if not isinstance(states, np.ndarray) or len(weights) > _FEW_SUMS:
+            return super().values(states, weights)
+        values = np.zeros((len(weights), len(states)))
+        _combine(states.T, self.index, self.shift, weights, values)
+        return values
+
+    @cached_property
+    def _slots(self) -> np.ndarray:
+        """For each column, one more than its position. Untouched zeros take no memory."""
+        slots = np.zeros(self.dim, np.int32)
+        slots[self.index] = self.positions + 1
+        return slots
+
+
+@kernel
+def _combine(
+    columns: np.ndarray, index: np.ndarray, shift: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(len(index)):
+        column, offset = columns[index[i]], shift[i]
+        for c in range(len(out)):
+            total, weight = out[c], weights[c, i]
+            if weight != 0:
+                for t in range(len(total)):
+                    total[t] += weight * (column[t] - offset)
 
 
 @kernel

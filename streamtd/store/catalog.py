@@ -22,7 +22,9 @@ class Catalog(ABC):
         self.keys: list[str] = facts["keys"]
         self.provenance: list[dict[str, Any]] = facts["provenance"]
         self.actions = None if facts["actions"] is None else np.array(facts["actions"])
-        self.block_transitions, self.block_episodes = arrays["block_sizes"].T
+        self.block_count = len(arrays["block_sizes"])
+        running = np.cumsum(np.r_[[[0, 0]], arrays["block_sizes"]], axis=0)
+        self.block_starts, self.block_first_episodes = running.T.copy()
         self.space = StateSpace(
             low=arrays["low"],
             high=arrays["high"],

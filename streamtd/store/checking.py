@@ -50,8 +50,10 @@ def form_of(batch: Batch) -> str:
     return ", ".join(parts)
 
 
-def checked_states(values: Any, key: str, first_row: int = 0) -> States:
-    """(n, d) finite floats, dense or CSR. A vector is one column."""
+def checked_states(
+    values: Any, key: str, first_row: int, columns: np.ndarray | None = None
+) -> States:
+    """(n, d) finite floats, dense or CSR. A vector is one column; `columns` numbers a subset."""
     if issparse(values):
         states = csr_array(values, dtype=_float_type(values.dtype, key))
         if not states.has_canonical_format:
@@ -62,7 +64,7 @@ def checked_states(values: Any, key: str, first_row: int = 0) -> States:
         states = states[:, None] if states.ndim == 1 else states
     if states.ndim != 2 or (states.shape[0] and not states.shape[1]):
         raise DataError(f"{key} has shape {states.shape}; give it as (rows, columns)")
-    _require_finite(states, key, first_row)
+    _require_finite(states, key, first_row, columns)
     return states
 
 
@@ -152,7 +154,7 @@ def _float_type(dtype: np.dtype, key: str) -> type:
     return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
 
 
-def _require_finite(values: States, key: str, row: int) -> None:
+def _require_finite(values: States, key: str, row: int, columns: np.ndarray | None = None) -> None:
     stored = values if isinstance(values, np.ndarray) else values.data
     if not stored.size or (float(stored.min()) >= -LARGEST and float(stored.max()) <= LARGEST):
         return
@@ -163,7 +165,7 @@ def _require_finite(values: States, key: str, row: int) -> None:
         place = [int(axis[bad.argmax()]) for axis in values.tocoo().coords]
     value = stored[bad][0]
     what = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"beyond {LARGEST:g}"
-    column = f", column {place[1]}" if len(place) > 1 else ""
+    column = "".join(f", column {j if columns is None else columns[j]}" for j in place[1:])
     raise DataError(f"{key} is {what} at row {row + place[0]}{column}; mend or remove that row")
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from streamtd.container import FilePath
 from streamtd.errors import DataError
-from streamtd.space import StateSpace
+from streamtd.space import States, StateSpace
 from streamtd.store.catalog import MOST_ACTIONS, Catalog, Tally
 from streamtd.store.checking import checked_batches
-from streamtd.store.layout import Block, checksum
+from streamtd.store.layout import SPARSE_ARRAYS, Block, checksum, states_of
 from streamtd.store.packing import pack
 from streamtd.store.reading import Store
 
@@ -46,7 +46,7 @@ class Log:
         first = self.shards[0]
         for shard in self.shards[1:]:
             _require_agreement(first, shard)
-        self.keys = first.keys
+        self.keys = {key for shard in self.shards for key in shard.keys}
         self.summary = {key: sum(s.summary[key] for s in self.shards) for key in first.summary}
         self.summary["state_dim"] = first.space.dim
         self.space = _joint_space([shard.space for shard in self.shards])
@@ -56,6 +56,11 @@ class Log:
 
     def __len__(self) -> int:
         return self.summary["transitions"]
+
+    def first_states(self) -> States:
+        """A few of the log's states."""
+        block = self.shards[0].read(0, ("states", *SPARSE_ARRAYS), verify=True)
+        return states_of(block, self.space.dim)[:64]
 
     def fingerprint(self) -> int:
         """A number that changes with the samples, but not with the files' names or dates."""

@@ -51,7 +51,7 @@ class Store(Catalog):
 
     def batches(self) -> Iterator[Batch]:
         """The transitions in order, as the dicts that `write_store` takes."""
-        for number in range(len(self.block_transitions)):
+        for number in range(self.block_count):
             block = self.read(number, ARRAYS, verify=True)
             rows, flags = states_of(block, self.space.dim), block["flags"]
             yield {
@@ -95,7 +95,7 @@ class Store(Catalog):
         with opening(self.path, "store") as file:
             return [
                 {name: self._extent(file, f"blocks/{number}/{name}") for name in names}
-                for number in range(len(self.block_transitions))
+                for number in range(self.block_count)
             ]
 
     def _extent(self, file: h5py.File, name: str) -> _Extent:

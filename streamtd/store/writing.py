@@ -78,7 +78,7 @@ def _require_same_form(old: Store, batch: Batch, columns: Sequence[str] | None) 
 def _appended(old: Store, blocks: Iterator[Block]) -> Iterator[Block]:
     """The old blocks and then the new, whose numeric episode ids move past the old ones."""
     offset = 0
-    for number in range(len(old.block_transitions)):
+    for number in range(old.block_count):
         block = old.read(number, ARRAYS, verify=True)
         if numbered := "episodes" in block and block["episodes"].dtype.kind != "S":
             offset = max(offset, int(block["episodes"].max()) + 1)

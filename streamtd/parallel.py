@@ -1,0 +1,37 @@
+"""The machine's cores: how many there are, and keeping BLAS off them while our threads run."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+import scipy.linalg  # noqa: F401  its BLAS must be loaded before the controller looks for it
+from threadpoolctl import ThreadpoolController
+
+_MOST_ROWS = 2**15
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def single_threaded_blas() -> Any:
+    """A context in which BLAS starts no threads: its idle ones spin on the cores that ours need."""
+    return _controller().limit(limits=1, user_api="blas")
+
+
+def map_rows(tile: Callable[[int, int], np.ndarray], n: int, most: int) -> np.ndarray:
+    """`tile(start, stop)` over n rows, `most` at a time on all cores, joined along the last axis."""
+    most = min(most, _MOST_ROWS)
+    if n <= most:
+        return tile(0, n)
+    with single_threaded_blas(), ThreadPoolExecutor(usable_cores()) as pool:
+        tiles = pool.map(lambda start: tile(start, min(start + most, n)), range(0, n, most))
+        return np.concatenate(list(tiles), axis=-1)
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()

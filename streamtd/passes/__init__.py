@@ -1,0 +1,1 @@
+"""The TD structure of a problem, as sums over chunks of the log."""

@@ -1,0 +1,163 @@
+"""The pass that builds chosen rows and columns of A, and the same rows of b."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from streamtd.features.base import Dictionary
+from streamtd.passes import products
+from streamtd.passes.chunk import Chunk
+from streamtd.passes.job import Job, Sums
+from streamtd.passes.td import TD, Steps, trace_back
+
+CONSTANTS = "constants"  # the group of the intercepts; as columns, the rewards follow them
+
+
+class _Part(NamedTuple):
+    """The features of a group whose state features share a panel, in order of action."""
+
+    positions: np.ndarray  # in the group
+    actions: np.ndarray
+    sources: np.ndarray  # in the panel
+
+
+class Blocks(Job):
+    """Sums of `φ_i · (φ_j − γφ′_j)`, for i and j in named groups of features.
+
+    The result for a pair of groups `(left, right)` is under "left right", with the shape
+    (pools, left, right). Rows of fold f go to the pool `pools[f]`, or nowhere if that is -1.
+    The reward column is the TD error of the intercepts `offset`, which keeps b accurate.
+    """
+
+    phase = "blocks"
+
+    def __init__(
+        self,
+        td: TD,
+        dictionary: Dictionary,
+        groups: dict[str, np.ndarray],
+        pairs: list[tuple[str, str]],
+        pools: np.ndarray,
+        offset: np.ndarray,
+    ) -> None:
+        self.td, self.pairs, self.pools, self.offset = td, pairs, pools, offset
+        self.groups = {}
+        for name, index in groups.items():
+            actions, features = np.divmod(index, dictionary.size)
+            distinct, sources = np.unique(features, return_inverse=True)
+            self.groups[name] = dictionary.select(distinct), actions, sources, len(distinct)
+        self.heights = {name: len(index) for name, index in groups.items()} | {
+            CONSTANTS: td.actions
+        }
+        self.widths = self.heights | {CONSTANTS: td.actions + 1}
+        self.needs_states = bool(groups) or td.needs_states
+        self.horizon = td.horizon
+        self.row_bytes = td.row_bytes + 24 * sum(self.widths.values())
+        cells = sum(self.heights[left] * self.widths[right] for left, right in pairs)
+        self.sum_bytes = 8 * cells * (2 * int(pools.max()) + 3)
+        self.most_rows = 2048 if groups else Job.most_rows
+        self._parts: dict[tuple[str, int], _Part] = {}
+
+    def start(self) -> Sums:
+        return _Workspace()
+
+    def lead_in(self, chunk: Chunk, sums: Sums) -> None:
+        self._sides(chunk, self.td.steps(chunk), sums)
+
+    def add(self, chunk: Chunk, sums: Sums) -> None:
+        assert isinstance(sums, _Workspace)
+        steps = self.td.steps(chunk)
+        lefts, rights = self._sides(chunk, steps, sums)
+        for pool, action, rows in self._row_groups(chunk, steps):
+            right_rows = {
+                key: products.Factor.of(m, rows, chunk.n) for key, (_, m) in rights.items()
+            }
+            for left, (part, matrix) in lefts.items():
+                mine = part.actions == action
+                if not mine.any():
+                    continue
+                factor = products.Factor.of(matrix, rows, chunk.n, part.sources[mine])
+                for right, other in right_rows.items():
+                    if (left[0], right[0]) in self.pairs:
+                        key = left, right, pool, action
+                        if key not in sums.cells:
+                            total = products.Total(factor, other)
+                            sums.cells[key] = (
+                                total,
+                                part.positions[mine],
+                                rights[right][0].positions,
+                            )
+                        sums.cells[key][0].add(factor, other)
+
+    def finish(self, sums: Sums) -> Sums:
+        assert isinstance(sums, _Workspace)
+        pools = int(self.pools.max()) + 1
+        result = {
+            f"{left} {right}": np.zeros((pools, self.heights[left], self.widths[right]))
+            for left, right in self.pairs
+        }
+        while sums.cells:
+            (left, right, pool, _), (total, rows, columns) = sums.cells.popitem()
+            block = result[f"{left[0]} {right[0]}"][pool]
+            block[products.crossing(rows, columns)] = total.matrix()
+        return result
+
+    def _row_groups(
+        self, chunk: Chunk, steps: Steps
+    ) -> Iterator[tuple[int, int, np.ndarray | None]]:
+        """The rows of each pool and action, so that a Q-feature's zeros are never multiplied."""
+        cells = self.pools[self.td.fold_of_rows(chunk)] * self.td.actions + steps.actions
+        if (cells == cells[0]).all():
+            groups = [(cells[0], None)]
+        else:
+            groups = [(cell, np.flatnonzero(cells == cell)) for cell in np.unique(cells)]
+        for cell, rows in groups:
+            if cell >= 0:
+                yield *divmod(int(cell), self.td.actions), rows
+
+    def _sides(self, chunk: Chunk, steps: Steps, carries: Sums) -> tuple[dict, dict]:
+        """By group and panel: the state features, and the (traced) differences φ − γφ′."""
+        actions = np.arange(self.td.actions)
+        change = steps.here - steps.there
+        rewards = steps.weights * chunk.rewards - self.offset @ change
+        lefts: dict[tuple[str, int], tuple[_Part, np.ndarray | csr_array]] = {
+            (CONSTANTS, 0): (_Part(actions, actions, 0 * actions), np.ones((1, chunk.n)))
+        }
+        columns = _Part(np.arange(len(actions) + 1), actions, actions)
+        rights = {(CONSTANTS, 0): (columns, np.vstack([change, rewards]))}
+        wanted = {right for _, right in self.pairs}
+        for name, (selection, *_) in self.groups.items():
+            for number, (positions, matrix) in enumerate(selection.panels(chunk.states)):
+                part = self._part(name, number, positions)
+                lefts[name, number] = part, matrix
+                if name in wanted:
+                    differences = products.differences(
+                        matrix, part.actions, part.sources, chunk, steps
+                    )
+                    rights[name, number] = part, differences
+        if steps.decay is not None:
+            for key, (part, matrix) in rights.items():
+                dense = matrix if isinstance(matrix, np.ndarray) else matrix.T.toarray(order="C")
+                trace_back(dense, steps.decay, carries.setdefault(str(key), np.zeros(len(dense))))
+                rights[key] = part, dense
+        return lefts, rights
+
+    def _part(self, name: str, number: int, panel_positions: np.ndarray) -> _Part:
+        if (name, number) not in self._parts:
+            _, actions, sources, count = self.groups[name]
+            in_panel = np.full(count, -1)
+            in_panel[panel_positions] = np.arange(len(panel_positions))
+            mine = np.flatnonzero(in_panel[sources] >= 0)
+            mine = mine[np.lexsort((in_panel[sources[mine]], actions[mine]))]
+            self._parts[name, number] = _Part(mine, actions[mine], in_panel[sources[mine]])
+        return self._parts[name, number]
+
+
+class _Workspace(dict[str, np.ndarray]):
+    """One worker's trace carries, and its running products with their places in the result."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cells: dict[tuple, tuple[products.Total, np.ndarray, np.ndarray]] = {}

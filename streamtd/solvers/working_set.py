@@ -1,0 +1,136 @@
+"""The features that a solver pivots on, their block of A, and the check against all the others."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from streamtd.checkpoint import Journal
+from streamtd.passes.problem import NONE, Block, Problem
+from streamtd.solvers.fits import Fit, breaches, positions, strongest
+from streamtd.solvers.stepper import Homotopy
+
+_FEWEST_CANDIDATES = 256
+_NEAR = 0.8  # of beta; a feature this strong may well enter once the weights move
+
+
+class WorkingSet:
+    """Its choice of features never depends on the memory budget, the threads or the shards."""
+
+    def __init__(self, problem: Problem, journal: Journal) -> None:
+        self.problem, self.journal = problem, journal
+        self.features = NONE
+        self.pivoting_fails = 0  # block pivoting's recent failures; many make it not worth trying
+        self._block: Block | None = None
+
+    def under(self, problem: Problem) -> "WorkingSet":
+        """An empty working set for a related problem."""
+        other = WorkingSet(problem, self.journal)
+        other.pivoting_fails = self.pivoting_fails
+        return other
+
+    def add(self, features: np.ndarray) -> int:
+        """Take in those of the features that are new, and count them."""
+        new = np.setdiff1d(features, self.features)
+        self.features = np.concatenate([self.features, new])
+        return len(new)
+
+    def cover(self, fits: Sequence[Fit], beta: float, prune: bool = True) -> int:
+        """Take in the fits' supports and strong candidates; drop the rest if they are many."""
+        strong = [fit.candidates[fit.strengths >= _NEAR * beta] for fit in fits]
+        wanted = np.unique(np.concatenate([*(fit.features for fit in fits), *strong]))
+        if prune and len(self.features) > 1.5 * len(wanted) + _FEWEST_CANDIDATES:
+            self.features = self.features[np.isin(self.features, wanted)]
+        return self.add(wanted)
+
+    def block(self) -> Block:
+        """A and b on the features, of which only new rows and columns are computed."""
+        block = self._block
+        if block is None or not np.array_equal(block.features, self.features):
+            self._block = None
+            if block is not None:
+                known = np.isin(self.features, block.features)
+                prefix = self.features[: len(known) if known.all() else known.argmin()]
+                if not np.array_equal(prefix, block.features):
+                    block = block.restricted(positions(prefix, block.features))
+            new = self.features[0 if block is None else len(block.features) :]
+            self._block = self.problem.extend(block, new) if block is None or len(new) else block
+        assert self._block is not None
+        return self._block
+
+    def family(self, l2: float, variant: int = 0) -> Homotopy:
+        """The block problem for every beta, with its ridge."""
+        block = self.block()
+        matrix = block.matrix[variant]
+        if l2:
+            matrix = matrix.copy()
+            matrix.flat[:: len(matrix) + 1] += l2
+        return Homotopy(matrix, block.b[variant], self.features, self.problem.unit)
+
+    def intercepts(self, weights: np.ndarray, variant: int = 0) -> np.ndarray:
+        """The intercepts that go with weights on the working set (one vector, or one a row)."""
+        block = self.block()
+        return block.base[variant] - weights @ block.lift[variant].T
+
+    def check(
+        self,
+        weights: np.ndarray,
+        variants: Sequence[int],
+        beta: float,
+        l2: float,
+        support_only: bool = False,
+    ) -> Iterator[Fit]:
+        """Each row of weights as a fit, certified by a full pass.
+
+        b takes up the round-off that the pass reveals, so that the next solve is more accurate.
+        """
+        block = self.block()
+        intercepts = np.array([self.intercepts(w, v) for w, v in zip(weights, variants)])
+        answers = self.problem.correlations(self.features, weights, intercepts, np.array(variants))
+        for w, intercept, variant, (c, constant) in zip(weights, intercepts, variants, answers):
+            correction = block.inverse[variant] @ constant
+            exact = c[self.features] - block.coupling[variant] @ correction
+            block.b[variant] = exact + block.matrix[variant] @ w
+            block.base[variant] = intercept + correction + block.lift[variant] @ w
+            used = np.flatnonzero(w)
+            used = used[np.argsort(self.features[used])]
+            fit = Fit(
+                self.features[used], w[used], intercept, beta, l2, np.inf, 0, NONE, np.zeros(0)
+            )
+            yield certify(
+                self.problem, fit, c, self.problem.intercept_breach(constant), support_only
+            )
+
+
+def certify(
+    problem: Problem, fit: Fit, c: np.ndarray, intercept_breach: float, support_only: bool = False
+) -> Fit:
+    """The fit with its violation and candidates, from c before the ridge, which is overwritten.
+
+    With `support_only`, the conditions are LSTD's on the support: c = 0 there, and no others.
+    """
+    bound, limit = (0.0, np.inf) if support_only else (fit.beta, fit.beta)
+    on = breaches(c[fit.features] - fit.l2 * fit.weights, fit.weights, bound).max(initial=0)
+    strengths = np.abs(c, out=c)
+    strengths[fit.features] = -1.0
+    worst = np.max([on / problem.unit, (strengths.max() - limit) / problem.unit, intercept_breach])
+    count = max(_FEWEST_CANDIDATES, len(fit.features))
+    candidates = strongest(strengths, count, problem.unit)
+    violation = float(np.nan_to_num(worst, nan=np.inf))
+    problem.runner.on_check(fit.beta, len(fit.features), violation)
+    return fit._replace(violation=violation, candidates=candidates, strengths=strengths[candidates])
+
+
+def recheck(problem: Problem, fit: Fit, support_only: bool = False) -> Fit:
+    """The fit, checked against a problem that it was not solved for, such as a new policy's."""
+    variant = np.zeros(1, np.int64)
+    ((c, constant),) = problem.correlations(
+        fit.features, fit.weights[None], fit.intercept[None], variant
+    )
+    return certify(problem, fit, c, problem.intercept_breach(constant), support_only)
+
+
+def origin(problem: Problem, c: np.ndarray) -> Fit:
+    """The intercepts alone, which are the fixed point from `beta_max` up. c is theirs."""
+    zero = np.zeros(0)
+    fit = Fit(NONE, zero, problem.offset, problem.beta_max, 0.0, 0.0, 0, NONE, zero)
+    return certify(problem, fit, c, problem.origin_breach)
