@@ -41,6 +41,7 @@ class Settings:
     intercept: bool = True
     standardize: bool | None = None
     refit: bool = False
+    diagnostics: bool | None = None  # the estimate and the coverage; None: if beta is chosen
     warm_start: "Model | None" = None
     checkpoint: FilePath | None = None
     memory: int | str = "128MB"
