@@ -59,9 +59,9 @@ def numbers(values: Any, field: Field, decimal: str = ".") -> Any:
         return values
     if isinstance(values, np.ndarray):
         if values.dtype.kind in "biuf":
-            return values.reshape(len(values), -1)
+            return values.reshape(len(values), field.width)
         values = pa.array(values.astype(str).ravel())
-    values = _plain(values)
+    values = plain(values)
     if field.shape and _is_text(values):
         spaced = pc.replace_substring_regex(values, _VECTOR_MARKS, " ")
         trimmed = pc.utf8_trim_whitespace(spaced)
@@ -112,9 +112,10 @@ def _key(text: str, decimal: str) -> int | None:
     return (int.from_bytes(digest) >> 2) + int(digits or 0)
 
 
-def _plain(values: pa.Array) -> pa.Array:
+def plain(values: pa.Array) -> pa.Array:
+    """The values without an extension type or a dictionary around them."""
     if isinstance(values, pa.ExtensionArray):
-        return _plain(values.storage)
+        return plain(values.storage)
     return values.dictionary_decode() if isinstance(values, pa.DictionaryArray) else values
 
 
@@ -123,7 +124,7 @@ def _is_text(values: pa.Array) -> bool:
 
 
 def _texts(values: Any) -> pa.Array:
-    values = pa.array(values.ravel()) if isinstance(values, np.ndarray) else _plain(values)
+    values = pa.array(values.ravel()) if isinstance(values, np.ndarray) else plain(values)
     if is_list(values.type):
         values = pc.list_element(values, 0)
     if isinstance(values, pa.FixedSizeBinaryArray):  # a UUID
@@ -137,7 +138,7 @@ def _vectors(values: pa.Array, width: int, decimal: str) -> np.ndarray:
     ends = np.arange(len(flat) + 1)
     while is_list(flat.type):
         sizes = pc.list_value_length(flat).fill_null(0).to_numpy()
-        ends, flat = np.r_[0, np.cumsum(sizes)][ends], _plain(flat.flatten())
+        ends, flat = np.r_[0, np.cumsum(sizes)][ends], plain(flat.flatten())
     if (wrong := np.diff(ends) != width).any():
         found = np.diff(ends)[wrong][0]
         problem = f"has {found} values where the first row has {width}; give every row as many"
@@ -166,8 +167,8 @@ def _scalars(values: pa.Array, times: bool, decimal: str) -> np.ndarray:
 
 def _parsed(texts: pa.Array, times: bool, decimal: str) -> np.ndarray:
     """Arrow parses plain numbers; anything else is parsed here, once for each distinct text."""
-    if not times and (plain := _cast(texts, decimal)) is not None:
-        return plain
+    if not times and (cast := _cast(texts, decimal)) is not None:
+        return cast
     encoded = texts.fill_null("").dictionary_encode()
     distinct = encoded.dictionary.to_pylist()
     parsed = [_parse_time(text) if times else parse_number(text, decimal) for text in distinct]

@@ -51,7 +51,9 @@ class _Ends:
             has_next = has_next & ~(ends | at_limit)
         self._count(rows, ends, terminated)
         self.longest = max(self.longest, int(elapsed.max()))
-        truncated &= ~terminated
+        if self.log.roles.is_step_log:  # a final state follows, so the episode is over
+            truncated = truncated | (rows["last"] & rows["has_next"])
+        truncated = truncated & ~terminated
         return rows | {
             "terminated": terminated,
             "truncated": truncated,

@@ -14,7 +14,7 @@ USUAL = {
         "terminated": "terminated terminateds terminations termination isterminated "
         "nextterminated isterminal terminal terminals absorbing term",
         "truncated": "truncated truncateds truncations truncation istruncated nexttruncated "
-        "timeouts timeout timelimittruncated infotimelimittruncated infostimelimittruncated trunc",
+        "timeouts timeout timelimittruncated trunc",
         "done": "done dones nextdone isdone episodedone episodeend episodeends endofepisode "
         "gameover",
         "not_done": "notdone notdones",
@@ -102,6 +102,8 @@ def is_bookkeeping(name: str) -> bool:
     key = [word for word in state_key(name)[0] if not word.isdigit()]
     if key[:1] == ["state"]:
         return len(key) == 2 and key[1] in (_BOOKKEEPING | {"name", "in", "out"}) - {"value"}
+    if key and key[0] in ("action", "actions", "reward", "rewards", "info", "infos", "done"):
+        return True
     return not words(name) or (bool(key) and key[-1] in _BOOKKEEPING)
 
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -16,6 +17,9 @@ Sources: TypeAlias = Source | Iterable[Source]
 # In a folder, only files with these endings are logs. One that is named may have any.
 _ENDINGS = frozenset(
     ".csv .tsv .parquet .pq .json .jsonl .ndjson .arrow .feather .h5 .hdf5 .hdf .npz".split()
+)
+_NOT_LOGS = re.compile(
+    r"([._]|~\$).*|cache-.*\.arrow|(.*metadata|.*info|state|config|params|dataset_dict)\.json"
 )
 
 
@@ -51,5 +55,5 @@ def _logs(path: Path) -> Iterator[Path]:
         for child in sorted(path.iterdir(), key=natural_order):
             ending = Path(child.name.lower().removesuffix(".gz")).suffix
             wanted = not child.is_symlink() if child.is_dir() else ending in _ENDINGS
-            if wanted and not child.name.startswith((".", "_", "~$")):
+            if wanted and not _NOT_LOGS.fullmatch(child.name):
                 yield from _logs(child)

@@ -96,6 +96,7 @@ class Summary:
         }
         if roles.reward:
             columns["reward"] = [roles.reward.text]
+        self.dropped.update(table.skipped)
         used = set(roles.used)
         ignored = [name or "(unnamed)" for name in table.fields if name not in used]
         rows = "one transition a row"

@@ -48,6 +48,7 @@ class Table:
     conventions: dict[str, Any] = field(default_factory=dict)  # options that the format settles
     blanks: bool = True  # whether a missing value can be deliberate, as it cannot in an array
     decimal: str = "."
+    skipped: dict[str, int] = field(default_factory=dict)  # rows that `read` leaves out, by reason
 
     def error(self, message: str, row: int | None = None) -> DataError:
         place = "" if row is None else f", {self.locate(int(row))}"

@@ -45,8 +45,7 @@ class _Layout:
     score: int  # how many of the header's cells look like names
 
 
-def open_delimited(path: Path, options: ReadOptions) -> Table:
-    head = text.head(path)
+def open_delimited(path: Path, head: list[str], options: ReadOptions) -> Table:
     layout = _layout(path, head, options.delimiter)
     names = _names(layout)
     decimal = options.decimal or _decimal(layout)
@@ -87,6 +86,8 @@ def _fence(row: Sequence[str]) -> bool:
 
 
 def _layout(path: Path, head: list[str], given: str | None) -> _Layout:
+    if not "".join(head).strip():
+        raise DataError(f"{path}: it is empty; check that the export finished")
     if max(head[0].count(mark) for mark in given or _DELIMITERS) >= MOST_COLUMNS:
         raise DataError(
             f"{path}: it has more than {MOST_COLUMNS:,} columns, which is the limit; save wide "
