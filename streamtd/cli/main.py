@@ -6,8 +6,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from streamtd.cli import ingest
-from streamtd.cli.terminal import printable
+from streamtd.cli import ingest, solve
+from streamtd.cli.terminal import printable, showing_notes
 from streamtd.errors import StreamTDError
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app = typer.Typer(
 )
 app.command()(ingest.inspect)
 app.command()(ingest.ingest)
+app.command()(solve.solve)
+app.command()(solve.control)
 
 
 def _show_version(wanted: bool) -> None:
@@ -42,7 +44,8 @@ def _top(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: 0 on success, 1 on an error, 2 on bad usage, 130 on Ctrl-C."""
     try:
-        app(arguments, prog_name="streamtd")
+        with showing_notes():
+            app(arguments, prog_name="streamtd")
     except (StreamTDError, ValueError, OSError) as error:
         _fail(f"error: {error}", 1)
     except SystemExit as stop:

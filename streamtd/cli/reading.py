@@ -1,13 +1,8 @@
 """The options that say how to read a log, shared by every command that takes raw files."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any
+from streamtd.cli.options import Options, with_options
 
-import typer
-
-_OPTIONS: dict[str, tuple[Any, str, str]] = {
+_OPTIONS: Options = {
     "state": (list[str], "COLUMNS", "State columns: names or globs, separated by commas."),
     "next_state": (list[str], "COLUMNS", "Next-state columns, in the same order, or 'none'."),
     "action": (list[str], "COLUMNS", "Action columns, or 'none'."),
@@ -32,25 +27,4 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "decimal": (str, ".|,", "The decimal mark of a text table."),
 }
 
-
-def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the reading options to a command, which gets those given as `reading`, a dict."""
-
-    @functools.wraps(command)
-    def wrapper(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) for name in _OPTIONS}
-        command(**arguments, reading={k: v for k, v in given.items() if v not in (None, [])})
-
-    own = inspect.signature(command, eval_str=True).parameters
-    parameters = [parameter for name, parameter in own.items() if name != "reading"]
-    for name, (kind, metavar, text) in _OPTIONS.items():
-        option = typer.Option("--" + name.replace("_", "-"), metavar=metavar, help=text)
-        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
-        parameters.append(
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-            )
-        )
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
+with_read_options = with_options("reading", _OPTIONS)

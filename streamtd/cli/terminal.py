@@ -1,6 +1,7 @@
 """What commands print: results on stdout, notes and progress on stderr."""
 
 import json
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -51,3 +52,39 @@ def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
     with Progress(console=console(True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task(description, total=1.0)
         yield lambda share: bar.update(task, completed=share)
+
+
+@contextmanager
+def status_line(first: str) -> Iterator[Callable[[object], None]]:
+    """Yield a function that replaces a line of progress. It shows only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda text: None
+        return
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=console(True), transient=True) as line:
+        task = line.add_task(first, total=None)
+        yield lambda text: line.update(task, description=str(text))
+
+
+class _Notes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            note(message)
+
+
+@contextmanager
+def showing_notes() -> Iterator[None]:
+    """Show what the library logs as notes, each once."""
+    logger, handler = logging.getLogger("streamtd"), _Notes()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
