@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from streamtd.cli import ingest, solve
+from streamtd.cli import ingest, solve, simulate
 from streamtd.cli.terminal import printable, showing_notes
 from streamtd.errors import StreamTDError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 app.command()(ingest.inspect)
 app.command()(ingest.ingest)
+app.command()(simulate.simulate)
 app.command()(solve.solve)
 app.command()(solve.control)
 
