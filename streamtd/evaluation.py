@@ -1,13 +1,11 @@
 """Policy evaluation: `solve` and `lars_path`."""
 
 import os
-from collections.abc import Iterable
 from typing import Any
-
-import numpy as np
 
 from streamtd.errors import DataError
 from streamtd.model import Model, load_model
+from streamtd.one_beta import solve_at
 from streamtd.passes.policies import (
     FunctionPolicy,
     GreedyPolicy,
@@ -16,15 +14,11 @@ from streamtd.passes.policies import (
     action_codes,
 )
 from streamtd.path import Path
-from streamtd.session import Session, action_labels, open_session
+from streamtd.selection import solve_choosing_beta
+from streamtd.session import action_labels, open_session
 from streamtd.settings import Settings, require_choice
-from streamtd.solvers.fits import Stuck
-from streamtd.solvers.lstd import refit
-from streamtd.solvers.methods import METHODS, fixed_point, with_ridge
-from streamtd.solvers.working_set import WorkingSet
+from streamtd.solvers.methods import METHODS
 from streamtd.store.log import Data, Log
-
-_LADDER = 0.01 / 4.0 ** np.arange(6, -1, -1)  # ridges, in the largest mean square of a feature
 
 
 def solve(
@@ -61,10 +55,8 @@ def solve(
         session.calibrate("none" if settings.standardize is False else "all")
         beta = 0.0 if method == "lstd" else settings.target_beta(session.problem.beta_max)
         if beta is None:
-            from streamtd.selection import solve_choosing_beta
-
             return solve_choosing_beta(session)
-        return _solve_at(session, beta)
+        return solve_at(session, beta, settings.l2 or 0.0)
 
 
 def lars_path(data: Data, features: Any = None, *, gamma: float, **keywords: Any) -> Path:
@@ -87,36 +79,6 @@ def require_dense_lstd(method: str, settings: Settings) -> None:
         raise ValueError(
             "LSTD has no L1 penalty; leave out beta, beta_ratio and max_active, and use l2"
         )
-
-
-def ridge_ladder(session: Session) -> Iterable[float]:
-    """The ridges to try when there is no fixed point without one. A given `l2` is kept to."""
-    return [] if session.settings.l2 is not None else _LADDER * session.problem.diagonal().max()
-
-
-def _solve_at(session: Session, beta: float) -> Model:
-    settings, method = session.settings, session.method
-    l2, start = settings.l2 or 0.0, session.start()
-    if beta >= session.problem.beta_max:
-        path = session.path_of_knots([], l2) if method == "lars" else None
-        return session.model(session.origin._replace(beta=beta, l2=l2), path, refit=settings.refit)
-    working = WorkingSet(session.problem, session.journal)
-
-    def attempt(ridge: float) -> Model:
-        fit, trail = fixed_point(method, working, beta, ridge, start, settings.max_active)
-        if settings.refit and method in ("lctd", "lars"):
-            fit = refit(working, fit.features, fit.beta, ridge)._replace(steps=fit.steps)
-        if ridge != l2:
-            session.note(f"no fixed point was found without a ridge, so l2 = {ridge:.3g} was added")
-        if fit.beta > beta:
-            session.note(f"stopped at beta = {fit.beta:.3g}, to keep to max_active")
-        path = session.path_of_knots(trail, ridge) if method == "lars" else None
-        return session.model(fit, path, refit=settings.refit)
-
-    try:
-        return with_ridge(attempt, l2, lambda: ridge_ladder(session))
-    except Stuck as stuck:
-        raise session.failure(stuck, beta) from None
 
 
 def _policy(policy: Any, log: Log) -> Policy:

@@ -41,6 +41,7 @@ class Model:
     greedy_violation: float | None = None
     converged: bool = True
     refit: bool = False
+    off_policy: bool = False  # the Q-function of a policy that was given to `solve`
     passes: int = 0
     steps: int = 0
     transitions: int = 0
