@@ -1,6 +1,7 @@
 """From logs to stores: `inspect`, `ingest`, and raw files in the place of a store."""
 
 import json
+import logging
 import os
 import tempfile
 from collections import deque
@@ -77,7 +78,12 @@ def as_stores(
     stores = [path for path in paths if is_store(path)]
     if not stores:
         with tempfile.TemporaryDirectory(prefix="streamtd-") as folder:
-            yield [ingest(sources, Path(folder, "log.h5"), progress=progress, **options)]
+            target = Path(folder, "log.h5")
+            written, summary = ingest_with_summary(sources, target, progress=progress, **options)
+            dropped = [f"dropped {n:,} rows ({why})" for why, n in summary["dropped"].items()]
+            for message in [*summary["notes"], *dropped]:
+                logging.getLogger("streamtd").warning(message)
+            yield written
         return
     if raw := [path for path in paths if kind_of(path) is None]:
         raise DataError(
