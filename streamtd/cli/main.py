@@ -6,9 +6,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from streamtd.cli import ingest, solve, simulate
-from streamtd.cli.terminal import printable, showing_notes
+from streamtd.cli import evaluate, ingest, predict, report, simulate, solve
+from streamtd.cli.terminal import showing_notes
 from streamtd.errors import StreamTDError
+from streamtd.text import printable
 
 app = typer.Typer(
     add_completion=False,
@@ -22,6 +23,9 @@ app.command()(ingest.ingest)
 app.command()(simulate.simulate)
 app.command()(solve.solve)
 app.command()(solve.control)
+app.command()(evaluate.evaluate)
+app.command()(predict.predict)
+app.command()(report.report)
 
 
 def _show_version(wanted: bool) -> None:

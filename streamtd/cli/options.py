@@ -3,12 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import typer
 
 Command: TypeAlias = Callable[..., None]
 Options: TypeAlias = Mapping[str, tuple[Any, str, str]]  # name: type, metavar, help
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from solve or control.")]
 
 
 def with_options(

@@ -2,7 +2,7 @@
 
 from streamtd.cli.options import Options, with_options
 
-_OPTIONS: Options = {
+READ_OPTIONS: Options = {
     "state": (list[str], "COLUMNS", "State columns: names or globs, separated by commas."),
     "next_state": (list[str], "COLUMNS", "Next-state columns, in the same order, or 'none'."),
     "action": (list[str], "COLUMNS", "Action columns, or 'none'."),
@@ -27,4 +27,4 @@ _OPTIONS: Options = {
     "decimal": (str, ".|,", "The decimal mark of a text table."),
 }
 
-with_read_options = with_options("reading", _OPTIONS)
+with_read_options = with_options("reading", READ_OPTIONS)
