@@ -15,7 +15,8 @@ from streamtd.formats.roles import END_FLAGS
 from streamtd.formats.rows import Log, Reread, Rows, shifted
 from streamtd.formats.table import Field, chunk_rows
 
-_MOST_REMEMBERED = 500_000
+_MOST_REMEMBERED = 200_000
+_ENOUGH_STEPS = 4
 
 
 def with_starts(log: Log, chunks: Iterable[Rows], is_sorted: bool) -> Iterator[Rows]:
@@ -110,9 +111,17 @@ class _Clock:
         if back.any():
             first = first | self._restarts(rows, back, change)
         if counts and (forward := change > 0).any():
-            self.stride = min(self.stride or np.inf, change[forward].min())
-            advance[forward] = np.rint(change[forward] / self.stride)
+            advance[forward] = np.ceil(change[forward] / self._stride(change[forward]))
         return {"first": first, "advance": advance}
+
+    def _stride(self, changes: np.ndarray) -> float:
+        """How far the column moves in one step: 1, unless it keeps to a longer stride."""
+        if self.stride is None:
+            self.stride = changes.min() if len(changes) >= _ENOUGH_STEPS else 1
+            if self.stride > 1 and self.log.roles.is_step_log:
+                name = self.log.roles.name(self.role)
+                self.log.summary.note(f"{name} rises by {self.stride:g}, which counts as one step")
+        return self.stride
 
     def _counts(self, steps: np.ndarray) -> bool:
         """Whether the column counts steps, where a time only orders them."""

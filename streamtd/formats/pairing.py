@@ -16,6 +16,7 @@ from streamtd.formats.rows import (
     take,
     with_following,
 )
+from streamtd.formats.summary import GAP
 from streamtd.formats.table import quoted
 
 
@@ -68,7 +69,7 @@ def transitions(log: Log, chunks: Iterable[Rows]) -> Iterator[dict[str, Any]]:
         episode += int(rows["last"].sum())
         dropped = ~usable & ~rows["closing"]
         summary.dropped["last row, with no next state"] += int((dropped & rows["last"]).sum())
-        summary.dropped["before a gap in the steps"] += int((dropped & ~rows["last"]).sum())
+        summary.dropped[GAP] += int((dropped & ~rows["last"]).sum())
         summary.kept["final states, as next states only"] += int(rows["closing"].sum())
         if usable.any():
             yield _batch(log, rows if usable.all() else take(rows, usable))

@@ -1,6 +1,7 @@
 """Deciding which column plays which role, from the options and then from the usual names."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,6 +36,7 @@ class Roles:
     columns: dict[str, list[Column]] = field(default_factory=dict)
     reward: Expression | None = None
     next_inputs: dict[str, int] = field(default_factory=dict)  # the reward's next-state parts
+    passed_over: list[str] = field(default_factory=list)  # unused, but they could be state
 
     def __contains__(self, role: str) -> bool:
         return bool(self.columns.get(role))
@@ -73,6 +75,9 @@ def assign_roles(table: Table, options: ReadOptions) -> Roles:
     if roles.reward:
         _assign_reward_inputs(table, roles, roles.reward)
     _require_complete(table, roles)
+    if options.state is None and table.blanks:
+        used = set(roles.used)
+        roles.passed_over = _plain_numbers(table, [n for n in table.fields if n not in used])
     return roles
 
 
@@ -87,13 +92,7 @@ def usual_state(table: Table, roles: Roles) -> list[Column]:
     if paired and not unpaired:  # RLlib's state_in and robomimic's states are not observations
         stems = {names.words(name)[0] for name in paired}
         found = [name for name in found if names.words(name)[0] in stems]
-    found = found or [
-        name
-        for name in free
-        if table.fields[name].kind in ("number", "image")
-        and names.could_be_state(name)
-        and not names.state_key(name)[1]
-    ]
+    found = found or _plain_numbers(table, free)
     plain = [n for n in found if table.fields[n].kind != "image" and not names.is_picture(n)]
     if not found:
         raise table.error(
@@ -101,6 +100,16 @@ def usual_state(table: Table, roles: Roles) -> list[Column]:
             f"{quoted(table.fields, 30)})"
         )
     return [Column(name) for name in in_order(plain or found)]
+
+
+def _plain_numbers(table: Table, candidates: list[str]) -> list[str]:
+    return [
+        name
+        for name in candidates
+        if table.fields[name].kind in ("number", "image")
+        and names.could_be_state(name)
+        and not names.state_key(name)[1]
+    ]
 
 
 def _assign_reward(table: Table, roles: Roles, given: str) -> None:
@@ -161,15 +170,15 @@ def _assign_episode(table: Table, roles: Roles) -> None:
 
 def _repeating(table: Table, candidates: list[str]) -> list[str]:
     """Those columns that group the first rows, where others merely number them or have blanks."""
-    chunk = next(table.read(candidates), None) if candidates else None
+    if not candidates or (chunk := next(table.read(candidates), None)) is None:
+        return []
     found = []
-    for name in candidates if chunk else []:
-        try:
-            ids = cells.keys(chunk[name], table.decimal)  # type: ignore[index]
-        except cells.BadCell:
-            continue
-        if len(np.unique(ids)) < len(ids):
-            found.append(name)
+    for name in candidates:
+        with suppress(cells.BadCell):
+            ids = cells.keys(chunk[name], table.decimal)
+            # There may be more environments than rows in a chunk.
+            if len(np.unique(ids)) < len(ids) or names.squashed(name).startswith("env"):
+                found.append(name)
     return found
 
 

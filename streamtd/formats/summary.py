@@ -9,8 +9,9 @@ from scipy.sparse import issparse
 
 from streamtd.errors import DataError
 from streamtd.formats.roles import Roles
-from streamtd.formats.table import Table
+from streamtd.formats.table import Table, quoted
 
+GAP = "before a gap in the steps"
 _FIRST_SHOWN = 3
 _VALUES_SHOWN = 16
 _NAMES_SHOWN = 1000
@@ -99,6 +100,8 @@ class Summary:
         self.dropped.update(table.skipped)
         used = set(roles.used)
         ignored = [name or "(unnamed)" for name in table.fields if name not in used]
+        if roles.passed_over:
+            self.note(f"{quoted(roles.passed_over)} is not in the state; to add it, use --state")
         rows = "one transition a row"
         if roles.is_step_log:
             rows = ", ".join(["one step a row", *map(" ".join, self.row_sides.items())])
@@ -156,6 +159,8 @@ class Summary:
                 f"every terminal flag counts as a real end, though {_evidence(self.loose_ends)}; "
                 f"if that is a time limit, pass --step-limit {max(self.loose_ends)}"
             )
+        if self.dropped[GAP]:
+            notes.append("rows are not paired across a gap in the steps; --step none pairs them")
         if self.repeated_terminals:
             notes.append(
                 f"{self.repeated_terminals:,} terminated steps come straight after another; each "

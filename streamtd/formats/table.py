@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -59,6 +60,11 @@ def chunk_rows(fields: Iterable[Field]) -> int:
     """How many rows of these columns to hold at a time."""
     cells = sum(1 if column.sparse else column.width for column in fields)
     return max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // max(cells, 1)))
+
+
+def with_finality(items: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
+    """Each item, and whether it is the last."""
+    return ((item, following is None) for item, following in pairwise(chain(items, [None])))
 
 
 def natural_order(text: object) -> list[Any]:

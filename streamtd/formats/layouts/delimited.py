@@ -20,7 +20,15 @@ from streamtd.errors import DataError
 from streamtd.formats import cells
 from streamtd.formats.layouts import text
 from streamtd.formats.options import ReadOptions
-from streamtd.formats.table import LONGEST_LINE, MOST_COLUMNS, Chunk, Field, Table, quoted
+from streamtd.formats.table import (
+    LONGEST_LINE,
+    MOST_COLUMNS,
+    Chunk,
+    Field,
+    Table,
+    quoted,
+    with_finality,
+)
 
 _DELIMITERS = ",;\t| "
 _MOST_TITLE_ROWS = 50
@@ -197,17 +205,17 @@ def _chunks(
         column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
     )
     positions = {name: position for position, name in enumerate(names)}
-    final_cell = None
     try:
         with pa.input_stream(layout.path, text.compression(layout.path)) as stream:
-            for batch in pyarrow.csv.open_csv(stream, reading, parsing, converting):
-                if (batch := _without_empty_rows(batch)).num_rows:
-                    final_cell = batch.column(len(names) - 1)[-1].as_py()
-                    yield {name: batch.column(positions[name]) for name in wanted}
+            batches = pyarrow.csv.open_csv(stream, reading, parsing, converting)
+            filled = filter(len, map(_without_empty_rows, batches))
+            for batch, is_final in with_finality(filled):
+                final_cell = batch.column(len(names) - 1)[-1].as_py() or ""
+                if is_final and final_cell.endswith(("\n", "\r")):
+                    raise _diagnosis(layout, "a quotation mark is never closed")
+                yield {name: batch.column(positions[name]) for name in wanted}
     except pa.ArrowInvalid as error:
         raise _diagnosis(layout, str(error)) from None
-    if final_cell and final_cell.endswith(("\n", "\r")):
-        raise _diagnosis(layout, "a quotation mark is never closed")
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

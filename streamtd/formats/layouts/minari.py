@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from streamtd.errors import DataError
 from streamtd.formats.layouts import columnar, groups, hdf5, records
 from streamtd.formats.layouts.arrays import Array, is_image
 from streamtd.formats.layouts.episodic import EPISODE, IS_LAST, Episode, episodic_table
-from streamtd.formats.table import Chunk, Field, Table, natural_order
+from streamtd.formats.table import Chunk, Field, Table, natural_order, with_finality
 
 _JPEG = "holds JPEG images; decode them into features first"
 
@@ -80,13 +80,12 @@ def _arrow_table(folder: Path) -> Table:
             chunks = chain.from_iterable(
                 records.chunks(p, first.fields, keys) for p in parts(episode)
             )
-            for chunk, following in pairwise(chain(chunks, [None])):
-                assert chunk is not None
+            for chunk, is_final in with_finality(chunks):
                 size = len(chunk["rewards"])
                 row += size
-                if following is None:
+                if is_final:
                     _require_padding(episode, chunk, row - starts[-1])
-                is_last = (np.arange(size) == size - 1) & (following is None)
+                is_last = (np.arange(size) == size - 1) & is_final
                 yield {**chunk, EPISODE: np.full(size, number), IS_LAST: is_last}
 
     def locate(row: int) -> str:
