@@ -1,9 +1,11 @@
 """The machine's cores: how many there are, and keeping BLAS off them while our threads run."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,29 @@ import scipy.linalg  # noqa: F401  its BLAS must be loaded before the controller
 from threadpoolctl import ThreadpoolController
 
 _MOST_ROWS = 2**15
+_lock = Lock()
+_limits: list[Any] = []
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def single_threaded_blas() -> Any:
-    """A context in which BLAS starts no threads: its idle ones spin on the cores that ours need."""
-    return _controller().limit(limits=1, user_api="blas")
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """A context in which BLAS starts no threads: its idle ones spin on the cores that ours need.
+
+    The setting is the whole process's, so the last thread to leave restores it.
+    """
+    with _lock:
+        _limits.append(_limits[0] if _limits else _controller().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _lock:
+            limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()
 
 
 def map_rows(tile: Callable[[int, int], np.ndarray], n: int, most: int) -> np.ndarray:

@@ -29,10 +29,10 @@ class Clock:
             if self._open:
                 self.seconds[self._open[-1]] -= spent
 
-    def absorb(self, workers: list["Clock"], elapsed: float) -> None:
-        """Share out the wall time of a pass as its workers spent theirs."""
+    def absorb(self, workers: list["Clock"], elapsed: float | None = None) -> None:
+        """Add up the workers' clocks, or share out a pass's `elapsed` time as they spent theirs."""
         busy = sum(sum(worker.seconds.values()) for worker in workers)
         for worker in workers:
             self.bytes_read += worker.bytes_read
             for name, seconds in worker.seconds.items():
-                self.seconds[name] += elapsed * seconds / busy if busy else 0.0
+                self.seconds[name] += seconds * (elapsed / busy if elapsed and busy else 1)

@@ -34,9 +34,7 @@ class Span(NamedTuple):
         episodes = self.episodes_before + int(shard.block_first_episodes[block])
         arrays = shard.read(block, names, verify)
         has_states = "states" in arrays or "indptr" in arrays
-        return Chunk(
-            arrays, states_of(arrays, shard.space.dim) if has_states else None, row, episodes
-        )
+        return Chunk(arrays, states_of(arrays, shard.dim) if has_states else None, row, episodes)
 
     def sequel(self, most: float) -> "Span":
         """The rows after the span, up to the next break in the chain and at most `most` of them."""

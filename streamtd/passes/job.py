@@ -74,7 +74,7 @@ class Reader:
 
     def chunks(self, job: Job, span: Span, clock: Clock) -> Iterator[Chunk]:
         most = max(self.budget // job.row_bytes, _FEWEST_ROWS)
-        if 8 * span.shard.space.dim < job.row_bytes:  # cutting a chunk copies all its columns
+        if 8 * span.shard.dim < job.row_bytes:  # cutting a chunk copies all its columns
             most = min(most, job.most_rows)
         most = 2 ** int(math.log2(most))  # few distinct cuts, so that kept chunks are reused
         order = reversed if job.horizon else iter

@@ -1,8 +1,9 @@
 """What is known of a log without reading its samples, tallied as its blocks are written."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Catalog(ABC):
         self.block_count = len(arrays["block_sizes"])
         running = np.cumsum(np.r_[[[0, 0]], arrays["block_sizes"]], axis=0)
         self.block_starts, self.block_first_episodes = running.T.copy()
+        self.dim: int = self.summary["state_dim"]
         self.space = StateSpace(
             low=arrays["low"],
             high=arrays["high"],
@@ -37,6 +39,13 @@ class Catalog(ABC):
 
     def __len__(self) -> int:
         return self.summary["transitions"]
+
+    def slim(self) -> Self:
+        """A copy without `space`, whose size grows with the columns, for holding many shards."""
+        slim = copy.copy(self)
+        del slim.space
+        slim.facts = self.facts | {"columns": None}
+        return slim
 
     @abstractmethod
     def read(self, block: int, names: Sequence[str], verify: bool) -> Block:

@@ -3,7 +3,7 @@
 import glob
 import os
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,14 +42,16 @@ class Log:
     """Shards that agree on their columns and actions, taken as one log."""
 
     def __init__(self, data: Data) -> None:
-        self.shards = _shards(data)
-        first = self.shards[0]
-        for shard in self.shards[1:]:
+        shards = _shards(data)
+        first = next(shards)
+        self.shards, self.space = [first], first.space
+        for shard in shards:
             _require_agreement(first, shard)
+            self.space = _joint_space(self.space, shard.space)
+            self.shards.append(shard.slim())
         self.keys = {key for shard in self.shards for key in shard.keys}
         self.summary = {key: sum(s.summary[key] for s in self.shards) for key in first.summary}
         self.summary["state_dim"] = first.space.dim
-        self.space = _joint_space([shard.space for shard in self.shards])
         self.actions = _joint_actions(self.shards)
         squares = sum(shard.facts["reward_squares"] for shard in self.shards)
         self.reward_scale = float(np.sqrt(squares / len(self)))
@@ -67,10 +69,11 @@ class Log:
         return zlib.crc32(repr([shard.fingerprint() for shard in self.shards]).encode())
 
 
-def _shards(data: Data) -> list[Catalog]:
+def _shards(data: Data) -> Iterator[Catalog]:
     if isinstance(data, Mapping):
-        return [MemoryStore(data)]
-    shards: dict[str, Catalog] = {}
+        yield MemoryStore(data)
+        return
+    seen = set()
     for item in data if isinstance(data, list | tuple) else [data]:
         if not isinstance(item, Store | str | os.PathLike):
             raise ValueError(
@@ -78,11 +81,12 @@ def _shards(data: Data) -> list[Catalog]:
                 "those, or one dict of arrays (write_store takes a stream of dicts)"
             )
         for store in [item] if isinstance(item, Store) else map(Store, _matches(item)):
-            if shards.setdefault(os.path.realpath(store.path), store) is not store:
+            if (real := os.path.realpath(store.path)) in seen:
                 raise DataError(f"the shard {store.path} is given twice; give each shard once")
-    if not shards:
+            seen.add(real)
+            yield store
+    if not seen:
         raise DataError("the list of stores is empty; give at least one")
-    return list(shards.values())
 
 
 def _matches(pattern: FilePath) -> Sequence[FilePath]:
@@ -127,18 +131,14 @@ def _disagreement(a: Any, b: Any, what: str) -> DataError:
     )
 
 
-def _joint_space(spaces: list[StateSpace]) -> StateSpace:
-    joint = spaces[0]
-    for space in spaces[1:]:
-        total = joint.transitions + space.transitions
-        non_zero = sum(np.rint(s.density * s.transitions) for s in (joint, space))
-        joint = StateSpace(
-            low=np.minimum(joint.low, space.low),
-            high=np.maximum(joint.high, space.high),
-            integer=joint.integer & space.integer,
-            density=np.asarray(non_zero) / total,
-            transitions=total,
-            sparse=joint.sparse,
-            names=joint.names or space.names,
-        )
-    return joint
+def _joint_space(a: StateSpace, b: StateSpace) -> StateSpace:
+    non_zero = np.rint(a.density * a.transitions) + np.rint(b.density * b.transitions)
+    return StateSpace(
+        low=np.minimum(a.low, b.low),
+        high=np.maximum(a.high, b.high),
+        integer=a.integer & b.integer,
+        density=non_zero / (a.transitions + b.transitions),
+        transitions=a.transitions + b.transitions,
+        sparse=a.sparse,
+        names=a.names or b.names,
+    )

@@ -4,7 +4,9 @@ import math
 import mmap
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
+from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,12 +37,16 @@ class _Extent(NamedTuple):
 
 
 class Store(Catalog):
-    """A log on disk. It keeps no file open, and can be sent to another process."""
+    """A log on disk. It keeps no file open, and notices when the file's `signature` changes."""
 
-    def __init__(self, path: FilePath) -> None:
+    def __init__(self, path: FilePath, signature: tuple[int, int] | None = None) -> None:
         self.path = Path(path).absolute()
+        if signature is not None:
+            self.signature = signature
+            with self._unchanged_file():
+                pass
         with opening(path, "store") as file:
-            self._signature = _signature(os.stat(path))
+            self.signature = signature or _signature(os.stat(path))
             facts, arrays = unseal(file)
         super().__init__(facts, arrays)
         self._checksums = arrays["block_checksums"]
@@ -53,7 +59,7 @@ class Store(Catalog):
         """The transitions in order, as the dicts that `write_store` takes."""
         for number in range(self.block_count):
             block = self.read(number, ARRAYS, verify=True)
-            rows, flags = states_of(block, self.space.dim), block["flags"]
+            rows, flags = states_of(block, self.dim), block["flags"]
             yield {
                 "states": rows[np.arange(len(flags))],
                 "next_states": rows[successors(flags)],
@@ -63,16 +69,9 @@ class Store(Catalog):
             }
 
     def read(self, block: int, names: Sequence[str], verify: bool) -> Block:
-        try:
-            with open(self.path, "rb", buffering=0) as file:
-                self._require_unchanged(os.fstat(file.fileno()))
-                extents = self._extents[block]
-                arrays = {n: _load(file.fileno(), extents[n]) for n in names if n in extents}
-        except OSError as error:
-            raise DataError(
-                f"cannot read the store {self.path} ({error.strerror}); it must stay in place, and "
-                "readable by every worker, during a solve"
-            ) from error
+        with self._unchanged_file() as file:
+            extents = self._extents[block]
+            arrays = {name: _load(file, extents[name]) for name in names if name in extents}
         for name, array in arrays.items():
             if verify and checksum(array) != int(self._checksums[block, ARRAYS.index(name)]):
                 raise damaged(self.path, f"the checksum of blocks/{block}/{name} does not match")
@@ -81,16 +80,25 @@ class Store(Catalog):
     def fingerprint(self) -> list[Any]:
         return self._checksums.tolist()
 
-    def _require_unchanged(self, status: os.stat_result) -> None:
-        if _signature(status) != self._signature:
+    @contextmanager
+    def _unchanged_file(self) -> Iterator[FileIO]:
+        try:
+            with FileIO(self.path) as file:
+                if _signature(os.fstat(file.fileno())) != self.signature:
+                    raise DataError(
+                        f"the store {self.path} has changed since it was opened; open it again, "
+                        "and leave it alone during a solve"
+                    )
+                yield file
+        except OSError as error:
             raise DataError(
-                f"the store {self.path} has changed since it was opened; open it again, and leave "
-                "it alone during a solve"
-            )
+                f"cannot read the store {self.path} ({error.strerror}); it must stay in place, and "
+                "readable by every worker, during a solve"
+            ) from error
 
     @cached_property
     def _extents(self) -> list[dict[str, _Extent]]:
-        names = ["data", "indices", "indptr"] if self.space.sparse else ["states"]
+        names = ["data", "indices", "indptr"] if self.facts["sparse"] else ["states"]
         names += ["rewards", "flags", *self.keys, *["following_action"] * ("actions" in self.keys)]
         with opening(self.path, "store") as file:
             return [
@@ -120,19 +128,19 @@ def _signature(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _load(descriptor: int, extent: _Extent) -> np.ndarray:
+def _load(file: FileIO, extent: _Extent) -> np.ndarray:
     offset, shape, dtype = extent
     size = dtype.itemsize * math.prod(shape)
     if size < _WORTH_MAPPING or offset % dtype.alignment:
         array = np.empty(shape, dtype)
-        with open(descriptor, "rb", closefd=False) as file:
-            file.seek(offset or 0)
-            file.readinto(array.reshape(-1).view(np.uint8).data)
+        file.seek(offset or 0)
+        if file.readinto(array.reshape(-1).view(np.uint8).data) != size:
+            raise damaged(str(file.name), "an array is cut short")
         return array
     # Copy-on-write makes the array writable, which spares each kernel a read-only twin. The
     # pages leave resident memory when the last view of them goes.
     lead = offset % mmap.ALLOCATIONGRANULARITY
-    window = mmap.mmap(descriptor, lead + size, offset=offset - lead, access=mmap.ACCESS_COPY)
+    window = mmap.mmap(file.fileno(), lead + size, offset=offset - lead, access=mmap.ACCESS_COPY)
     return np.ndarray(shape, dtype, window, lead)
 
 
