@@ -3,7 +3,6 @@
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import groupby
 from operator import itemgetter
@@ -32,11 +31,11 @@ def write_shards(
     columns: Sequence[str] | None,
     provenance: dict[str, Any],
 ) -> list[Store]:
-    """Write all the shards or none, while another thread reads ahead."""
+    """Write all the shards or none, and remove those left over from a longer log."""
     family = secrets.token_hex(8)
     written = []
     with ExitStack() as renames:
-        for number, pieces in groupby(_read_ahead(_numbered(batches, size)), itemgetter(0)):
+        for number, pieces in groupby(_numbered(batches, size), itemgetter(0)):
             written.append(path.with_name(f"{path.stem}-{number:05d}{path.suffix}"))
             write_store(
                 renames.enter_context(replacing(written[-1])),
@@ -73,11 +72,3 @@ def _row_bytes(batch: Batch) -> float:
     arrays = [values for key, values in batch.items() if key != "next_states"]
     total = sum(a.data.nbytes + a.indices.nbytes if issparse(a) else a.nbytes for a in arrays)
     return total / len(batch["rewards"])
-
-
-def _read_ahead(items: Iterator[Any]) -> Iterator[Any]:
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = reader.submit(next, items, None)
-            yield item

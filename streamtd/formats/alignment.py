@@ -57,7 +57,7 @@ def _sides(log: Log, head: Rows) -> dict[str, str | None]:
         role: given[role] for role, has in zip(given, ("action" in roles, depends_on_row)) if has
     }
     for role in sides.keys() & head.keys():
-        if sides[role] is None and log.table.blanks and blank(head[role])[0]:
+        if sides[role] is None and log.table.blanks and blank(head[role])[head["first"]].all():
             sides[role] = "arriving"
     if sides.get("action") == "arriving" and sides.get("reward", "") is None:
         if "reward" in head and head["reward"][0] != 0:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ from streamtd.formats.table import Field, quoted
 
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(("", "na", "n/a", "null", "none"), math.nan)
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.ASCII)
+# A number with thousands separators, a currency sign, a per cent sign or an accountant's minus.
+_DRESSED_NUMBER = re.compile(r"[\s(+\-−$€£]*\d+([\s,.']\d{3})*([.,]\d+)?[\s)\-%$€£]*")
 # How Python, NumPy and PyTorch print vectors, apart from the numbers.
 _VECTOR_MARKS = r"dtype=[\w.]+|(np\.\w+|array|tensor)\(|[\[\](),;]"
 _VECTOR = re.compile(r"\s*(array|tensor)?[\[(].*[\])]\s*", re.DOTALL)
@@ -45,6 +48,8 @@ def field_of_texts(sample: Sequence[str], decimal: str = ".") -> Field:
             parts = re.sub(_VECTOR_MARKS, " ", text).split() if _VECTOR.fullmatch(text) else []
             if parts and parse_number(parts[0]) is not None:
                 return Field(shape=(len(parts),))
+            if _DRESSED_NUMBER.fullmatch(text):
+                return Field()
             words.append(text)
         elif not math.isnan(number):
             return Field()
@@ -77,7 +82,7 @@ def numbers(values: Any, field: Field, decimal: str = ".") -> Any:
 def labels(values: Any) -> np.ndarray:
     """Text without the spaces around it; "" for a blank."""
     encoded = _texts(values).dictionary_encode()
-    distinct = [text.strip() for text in encoded.dictionary.to_pylist()]
+    distinct = [normalize("NFC", text.strip()) for text in encoded.dictionary.to_pylist()]
     return np.array(["" if text == "NA" else text for text in distinct])[encoded.indices]
 
 
@@ -178,6 +183,8 @@ def _parsed(texts: pa.Array, times: bool, decimal: str) -> np.ndarray:
         remedy = "mend that cell"
         if parse_number(text, other) is not None:
             remedy += f", or pass --decimal '{other}' if that is the file's decimal mark"
+        elif _DRESSED_NUMBER.fullmatch(text):
+            remedy = "save plain numbers, without thousands separators or other signs"
         first = (encoded.indices.to_numpy() == parsed.index(None)).argmax()
         what = "an ISO date" if times else "a number"
         raise BadCell(first, f"holds {quoted([text])}, which is not {what}; {remedy}")

@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 from scipy.sparse import issparse
 
 from streamtd.formats import database, names
+from streamtd.formats.columns import not_finite
 from streamtd.formats.roles import END_FLAGS
-from streamtd.formats.rows import Log, Reread, Rows, shifted
+from streamtd.formats.rows import Log, Reread, Rows, blank, shifted
 from streamtd.formats.table import Field, chunk_rows
 
 _MOST_REMEMBERED = 200_000
@@ -103,6 +104,8 @@ class _Clock:
         if self.role not in rows:
             return {"first": first, "advance": advance}
         steps = rows[self.role]
+        if self.is_sorted and "episode" in self.log.roles:
+            self._require_placed(rows)
         change = np.where(first, np.nan, steps - shifted(steps, self.previous))
         self.previous = steps[-1]
         self.origin = max(steps[0], 1) if self.origin is None else self.origin
@@ -113,6 +116,15 @@ class _Clock:
         if counts and (forward := change > 0).any():
             advance[forward] = np.ceil(change[forward] / self._stride(change[forward]))
         return {"first": first, "advance": advance}
+
+    def _require_placed(self, rows: Rows) -> None:
+        """A blank sorts last, which is right only for a final state."""
+        unplaced = np.isnan(rows[self.role]) & ~blank(
+            rows.get("action", rows.get("reward", rows["row"]))
+        )
+        if unplaced.any():
+            message = not_finite(self.log.roles[self.role][0], np.nan)
+            raise self.log.table.error(message, rows["row"][unplaced][0])
 
     def _stride(self, changes: np.ndarray) -> float:
         """How far the column moves in one step: 1, unless it keeps to a longer stride."""

@@ -1,6 +1,9 @@
 """Reading logs as one stream of batches, by running each file through the stages."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -23,6 +26,7 @@ from streamtd.formats.table import quoted
 
 Batches = Iterator[dict[str, Any]]
 Result = TypeVar("Result")
+_AHEAD = 12  # batches; most are the single rows at chunk edges
 
 
 def read_logs(
@@ -41,14 +45,24 @@ def read_logs(
     sort = False
     while True:
         reader = _Reader(paths, options, sort, columns, progress or (lambda share: None))
-        stream = reader.batches()
         try:
-            first = next(stream)
-            return consume(chain([first], stream), reader.columns), reader.summary.result()
+            with closing(reader.batches()) as source, closing(_read_ahead(source)) as stream:
+                first = next(stream)
+                return consume(chain([first], stream), reader.columns), reader.summary.result()
         except Reread as again:
             sort, options = sort or again.sort, replace(options, **again.options)
-        finally:
-            stream.close()  # type: ignore[attr-defined]
+
+
+def _read_ahead(batches: Batches) -> Generator[dict[str, Any], None, None]:
+    """Read in a second thread, while the first writes."""
+    thread = ThreadPoolExecutor(1)
+    try:
+        coming = deque(thread.submit(next, batches, None) for _ in range(_AHEAD))
+        while (batch := coming.popleft().result()) is not None:
+            coming.append(thread.submit(next, batches, None))
+            yield batch
+    finally:
+        thread.shutdown(cancel_futures=True)
 
 
 class _Reader:
@@ -66,7 +80,7 @@ class _Reader:
         self.summary = Summary(lambda share: progress((self.finished + min(share, 1)) / len(paths)))
         self.form: dict[str, str] = {}
 
-    def batches(self) -> Batches:
+    def batches(self) -> Generator[dict[str, Any], None, None]:
         for path in self.paths:
             with open_table(path, self.options) as table:
                 options = ReadOptions(**table.conventions | self.options.given())

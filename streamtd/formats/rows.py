@@ -98,9 +98,11 @@ def blank(values: Any) -> np.ndarray:
 def equal_rows(a: Any, b: Any) -> np.ndarray:
     if issparse(a):
         return np.diff((a != b).indptr) == 0
-    if a.shape[1] <= 8:  # NumPy reduces short rows slowly
-        return np.logical_and.reduce([x == y for x, y in zip(a.T, b.T)])
-    return (a == b).all(axis=1)
+    # Reducing short rows is slow, and most rows are settled by their first column.
+    same = a[:, 0] == b[:, 0]
+    if same.any():
+        same[np.flatnonzero(a != b) // a.shape[1]] = False
+    return same
 
 
 def _length(values: Any) -> int:

@@ -1,8 +1,9 @@
 """What reading some logs found: the counts, the dropped rows and what a user should know."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from scipy.sparse import issparse
@@ -127,7 +128,7 @@ class Summary:
             "kept": dict(+self.kept),
             "layouts": list(self._layouts.values()),
             "first": self._first,
-            "notes": [*self._notes, *self._notes_on_ends()],
+            "notes": [*self._notes, *self._notes_on_ends(), *_notes_on_labels(actions)],
         }
 
     def no_transitions(self, table: Table) -> DataError:
@@ -167,6 +168,14 @@ class Summary:
                 "counts as an episode of one step"
             )
         return notes
+
+
+def _notes_on_labels(actions: Any) -> Iterator[str]:
+    spellings: dict[str, str] = {}
+    for label in actions if isinstance(actions, dict) else ():
+        other = spellings.setdefault(normalize("NFKC", label).casefold().rstrip("."), label)
+        if other != label:
+            yield f"{quoted([other, label])} count as two actions; if they are one, spell them alike"
 
 
 def _shows_limit(lengths: Counter[int]) -> bool:

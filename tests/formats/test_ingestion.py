@@ -137,7 +137,7 @@ def test_bad_options(log, options):
 
 
 def test_the_command_line_has_every_reading_option():
-    assert list(reading._OPTIONS) == [field.name for field in fields(ReadOptions)]
+    assert list(reading.READ_OPTIONS) == [field.name for field in fields(ReadOptions)]
 
 
 def test_ingest_prints_what_inspect_does(run, log, out):

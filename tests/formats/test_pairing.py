@@ -96,6 +96,12 @@ def test_shuffled_rows_are_sorted_by_episode_and_step(path, make, label):
     assert_holds(ingested(save_csv(path, rows)), LOG)
 
 
+def test_a_row_without_a_step_cannot_be_sorted(path):
+    rows = step_rows(LOG)[::-1]
+    rows[3]["step"] = ""
+    assert_refused(save_csv(path, rows), "line 5: column 'step' is blank")
+
+
 def test_interleaved_episodes_without_a_step_column(path):
     rows = sorted(step_rows(LOG), key=lambda row: row["step"])
     assert_holds(ingested(save_csv(path, without(rows, "step"))), LOG)

@@ -82,6 +82,10 @@ REFUSED = {
     "bare decimal commas": (lambda table: table.replace(".", ","), "line 2: .*decimal comma"),
     "repeated header": (lambda table: table + table, "line 42: column 'x' holds 'x'"),
     "open quote": (after_line_3('0,9,1,1,1,1,1,1,0,"0'), "line 4: a quotation mark"),
+    "thousands": (
+        lambda table: re.sub(r"(?m)^(\d+,\d+),[^,]*", r'\1,"1,234.5"', table),
+        "line 2: column 'x' holds '1,234.5'.*thousands",
+    ),
     "no header": (lambda table: table.partition("\n")[2], "no header"),
     "only a header": (lambda table: table.partition("\n")[0], "no rows"),
     "empty": (lambda table: "", "empty"),
@@ -203,6 +207,13 @@ def test_options_override_names(path):
     roles = {"episode": "run", "step": "n", "action": "u", "reward": "GAIN", "terminated": "dead"}
     assert_refused(path, "no column matches --state 'w\\*'; the columns are 'run'", state="w*")
     assert_holds(ingested(path, state="p*", next_state="q1,q2", truncated="late", **roles), LOG)
+
+
+def test_labels_that_look_alike(path):
+    path.write_text("s,a,r,sp\n1,caf\u00e9,0,2\n2,cafe\u0301,0,3\n3,Caf\u00e9,0,4\n", "utf-8")
+    summary = st.inspect(path)
+    assert summary["actions"] == {"Café": 1, "café": 2}
+    assert "count as two actions" in summary["notes"][0]
 
 
 def test_text_actions_next_actions_and_weights(path):

@@ -23,13 +23,14 @@ _LATE_FLAGS = ("terminated", "truncated", "done", "terminal", "timeout")
 
 
 def matches(head: list[str]) -> bool:
-    return bool(re.match(r"\s*(\[\s*)?\{", "".join(line[:100] for line in head[:20])))
+    start = "\n".join(line[:100] for line in head[:5])
+    return bool(re.search(r'^\s*(\[\s*)?\{\s*["}]', start, re.MULTILINE))
 
 
 def source_of(path: Path, head: list[str]) -> Source:
     start = "".join(head).lstrip()
     records = _first_records(path, start.removeprefix("["))
-    in_lines = not start.startswith("[") and start.partition("\n")[0].rstrip().endswith("}")
+    in_lines = not start.startswith("[") and bool(re.match(r"[^\r\n]*\}[ \t]*\r?(\n|\Z)", start))
     layout = (
         "array" if start.startswith("[") else "newline_delimited" if in_lines else "unstructured"
     )
