@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from streamtd.features import Noise, Stored
 from streamtd.features.base import as_states
+from streamtd.features.builtin import BuiltIn
+from streamtd.features.sum import parts_of
 from streamtd.model import Model
-from streamtd.passes.occupancy import Cells, Sample, Visits
+from streamtd.passes.occupancy import Agreement, Cells, Outside, Sample, Visits
 from streamtd.passes.policies import action_codes
 from streamtd.passes.runner import Runner
 
@@ -12,6 +15,8 @@ COVERAGE_COLUMNS = ("columns", "low", "high", "counts", "centre")
 _MOST_BINS = 32
 _MOST_COLUMNS = 128
 _SAMPLE = 256
+_ROWS_A_CELL = 50  # for each action, on average, so that chance seldom empties a cell
+_BARELY = 0.1  # of the rate at which uniformly random actions would agree
 
 
 def coverage(runner: Runner, model: Model) -> list[np.ndarray]:
@@ -22,17 +27,41 @@ def coverage(runner: Runner, model: Model) -> list[np.ndarray]:
     # Drawn at random, as a stride could fall in step with episodes of one length.
     rows = np.random.default_rng(0).choice(len(log), min(len(log), _SAMPLE), replace=False)
     sample = runner.run(Sample(np.sort(rows), log.space.dim))["states"]
-    cells = cells_over(runner, _main_columns(model, sample), _MOST_BINS)
+    cells = _cells_over(runner, _main_columns(model, sample), _MOST_BINS)
     labels = None if model.actions is None else log.actions
     counts = runner.run(Visits(cells, labels))["counts"]
     if labels is not None and model.actions is not None:
-        counts = counts[action_codes(model.actions, labels)]
+        codes = action_codes(model.actions, labels)
+        counts = counts[codes] * (codes >= 0)[:, None]
     centre = np.quantile(sample, 0.5, axis=0, method="lower")  # a value that the column takes
     counts = counts.reshape(len(counts), cells.bins[0], -1)
     return [cells.columns, cells.low, cells.high, counts, centre]
 
 
-def cells_over(runner: Runner, columns: np.ndarray, most_bins: int) -> Cells:
+def share_outside(runner: Runner, model: Model) -> float | None:
+    """The share of the log's states outside the dictionary's box, if it has one."""
+    parts = [part for part in parts_of(model.dictionary) if isinstance(part, BuiltIn)]
+    frames = [part.frame for part in parts if not isinstance(part, Noise | Stored)]
+    return float(runner.run(Outside(frames))["rows"]) / len(runner.log) if frames else None
+
+
+def action_support(
+    runner: Runner, model: Model, columns: np.ndarray | None
+) -> tuple[float | None, float | None]:
+    """The shares of rows where the greedy action is the logged one, and is barely ever logged."""
+    if model.actions is None:
+        return None, None
+    rows, actions = len(runner.log), len(model.actions)
+    columns = np.zeros(0, np.int64) if columns is None else columns
+    bins = int((rows / (_ROWS_A_CELL * actions)) ** (1 / max(len(columns), 1)))
+    cells = _cells_over(runner, columns, min(max(bins, 1), _MOST_BINS))
+    sums = runner.run(Agreement(cells, model.actions, model.values))
+    chosen, agreed = sums["chosen"], sums["agreed"]
+    barely = agreed * actions < _BARELY * chosen
+    return float(agreed.sum() / rows), float(chosen[barely].sum() / rows)
+
+
+def _cells_over(runner: Runner, columns: np.ndarray, most_bins: int) -> Cells:
     """Bins over the log's range of each column; one a value, if it has few whole values."""
     space = runner.log.space
     low, high = space.low[columns].astype(float), space.high[columns].astype(float)

@@ -48,7 +48,7 @@ def solve(
     if isinstance(policy, str | os.PathLike):
         policy = load_model(policy)
     log = Log(data)
-    evaluated = None if target == "v" else _policy(policy, log)
+    evaluated = None if target == "v" else target_policy(policy, log)
     with open_session(
         log, features, settings, method, evaluated, {"target": target, "policy": policy}
     ) as session:
@@ -81,7 +81,8 @@ def require_dense_lstd(method: str, settings: Settings) -> None:
         )
 
 
-def _policy(policy: Any, log: Log) -> Policy:
+def target_policy(policy: Any, log: Log) -> Policy:
+    """A model's greedy policy, a function's, or with None the log's own."""
     labels = action_labels(log)
     if policy is None:
         return LoggedPolicy()
@@ -95,8 +96,9 @@ def _policy(policy: Any, log: Log) -> Policy:
     codes = action_codes(policy.actions, labels)
     if (codes < 0).any():
         raise DataError(
-            f"the policy has the action {policy.actions[codes < 0][0].item()!r}, which this log never "
-            f"takes, so its value is unknown; give a policy over the actions {labels.tolist()}"
+            f"the policy has the action {policy.actions[codes < 0][0].item()!r}, which this log "
+            f"never takes, so its value is unknown; give a log that takes it, or a policy over the "
+            f"actions {labels.tolist()}"
         )
     return GreedyPolicy(policy.values, codes)
 

@@ -79,7 +79,7 @@ class Session:
             raise ValueError(
                 "warm_start has other features or actions; give a model of this problem"
             )
-        moved = self._shift_effect(model.support, model.coefficients[None])[0]
+        moved = self.shift_effect(model.support, model.coefficients[None])[0]
         return self.origin._replace(
             features=model.support,
             weights=model.coefficients * problem.scale(model.support),
@@ -175,7 +175,7 @@ class Session:
     def _seen(self) -> np.ndarray:
         return self.problem.masses()[0] > 0
 
-    def _shift_effect(self, features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def shift_effect(self, features: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """What shifting the features adds to each action's intercept, for (l, p) raw weights."""
         actions, shift = self.problem.td.actions, self.problem.shift
         if shift is None:
@@ -188,7 +188,7 @@ class Session:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Undo the scales and the shift, and leave out actions that no row was learnt from."""
         weights, seen = weights / self.problem.scale(features), self._seen
-        intercepts = intercepts - self._shift_effect(features, weights)
+        intercepts = intercepts - self.shift_effect(features, weights)
         action, column = np.divmod(features, self.dictionary.size)
         support = (np.cumsum(seen) - 1)[action] * self.dictionary.size + column
         return support, weights, intercepts[:, seen]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtd.features.frame import Frame
-from streamtd.linear import greedy
+from streamtd.linear import LinearValues, greedy
 from streamtd.passes.chunk import Chunk
 from streamtd.passes.job import Job, Sums
-from streamtd.passes.policies import GreedyPolicy, action_codes
+from streamtd.passes.policies import action_codes
 
 
 class Cells(NamedTuple):
@@ -62,18 +62,18 @@ class Visits(Job):
 
 
 class Agreement(Job):
-    """For each action and cell: the rows where the policy has `chosen` it, and the log `agreed`."""
+    """For each action and cell: the rows where Q has `chosen` it, and the log `agreed`."""
 
-    def __init__(self, cells: Cells, labels: np.ndarray, policy: GreedyPolicy) -> None:
-        self.cells, self.labels, self.policy = cells, labels, policy
-        self.row_bytes = Job.row_bytes + policy.row_bytes
+    def __init__(self, cells: Cells, labels: np.ndarray, q: LinearValues) -> None:
+        self.cells, self.labels, self.q = cells, labels, q
+        self.row_bytes = Job.row_bytes + q.row_bytes
 
     def start(self) -> Sums:
         shape = len(self.labels), self.cells.count
         return {name: np.zeros(shape, np.int64) for name in ("chosen", "agreed")}
 
     def add(self, chunk: Chunk, sums: Sums) -> None:
-        chosen = self.policy.codes[greedy(self.policy.q(chunk.states)[:, : chunk.n])]
+        chosen = greedy(self.q(chunk.states)[:, : chunk.n])
         agreed = chosen == action_codes(chunk.arrays["actions"], self.labels)
         cells = self.cells.of_rows(chunk)
         _count(sums["chosen"], chosen, cells)
