@@ -41,8 +41,9 @@ def make(kind: str, path: Path, size: int) -> None:
     else:
         states = [f"[{', '.join(now)}] AS obs", f"[{', '.join(then)}] AS next_obs"]
     duckdb.sql(
-        f"SELECT i // {STEPS} AS episode, {', '.join(states)}, i % 3 AS action, random() AS reward, "
-        f"false AS terminated, i % {STEPS} = {STEPS - 1} AS truncated FROM range({rows}) t(i)"
+        f"SELECT i // {STEPS} AS episode, {', '.join(states)}, i % 3 AS action, "
+        f"random() AS reward, false AS terminated, i % {STEPS} = {STEPS - 1} AS truncated "
+        f"FROM range({rows}) t(i)"
     ).query("log", f"COPY log TO '{path}' (FORMAT {kind})")
 
 
@@ -73,7 +74,7 @@ def plain(kind: str, path: Path, output: Path) -> None:
                     for name, dataset in file.items():
                         copy[f"{start}/{name}"] = dataset[start : start + PIECE]
             return
-        batches = pa.RecordBatchReader.from_stream(duckdb.sql(f"FROM read_{kind}('{path}')"))
+        batches = duckdb.sql(f"FROM read_{kind}('{path}')").to_arrow_reader(PIECE)
         for number, batch in enumerate(batches):
             for name, column in zip(batch.schema.names, batch.columns):
                 values = column.flatten() if pa.types.is_list(column.type) else column

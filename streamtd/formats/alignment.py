@@ -25,7 +25,7 @@ def aligned(log: Log, chunks: Iterable[Rows]) -> Iterator[Rows]:
         return
     sides = _sides(log, head)
     arriving = [role for role, side in sides.items() if side == "arriving"]
-    log.summary.row_sides = {role: side or "leaving" for role, side in sides.items()}
+    log.sides = {role: side or "leaving" for role, side in sides.items()}
     unproven = {role for role, side in sides.items() if side is None}
     after_closing, episodes = False, 0
     for rows, following in with_following(_numbered(chain([head], chunks))):

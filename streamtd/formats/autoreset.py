@@ -6,6 +6,7 @@ same-step reset logs the new state as the last step's next state.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 from scipy.sparse import issparse, vstack
@@ -21,9 +22,10 @@ from streamtd.formats.rows import (
     with_following,
 )
 
-_MOSTLY = 0.75  # where one environment's rows meet another's, the pattern has exceptions
+_MOSTLY = 0.6  # where one environment's rows meet another's, the pattern has exceptions
 _JUMP = 3.0  # a reset moves some state column this many times further than a step does
 _SAMPLE = 256
+_MOST_REMEMBERED = 4096
 
 
 def without_resets(log: Log, chunks: Iterable[Rows]) -> Iterator[Rows]:
@@ -43,7 +45,7 @@ def without_resets(log: Log, chunks: Iterable[Rows]) -> Iterator[Rows]:
 
 def _without_added_rows(log: Log, chunks: Iterable[Rows]) -> Iterator[Rows]:
     after_end = after_added = was_first = False
-    final_state = None
+    final_state, distant = None, _FinalStates()
     for rows in chunks:
         ends = flagged(rows)
         added = shifted(ends, after_end) & ~ends & (rows.get("reward", 0) == 0)
@@ -56,6 +58,7 @@ def _without_added_rows(log: Log, chunks: Iterable[Rows]) -> Iterator[Rows]:
             stack = vstack if issparse(finals) else np.concatenate
             before = stack([finals[:1] if final_state is None else final_state, finals[:-1]])
             added &= equal_rows(rows["state"], before)
+            added |= distant.starts_from(rows, ends) & ~ends & (rows.get("reward", 0) == 0)
             final_state = finals[-1:]
             log.summary.dropped["added by an automatic reset"] += int(added.sum())
             first = rows["first"] | shifted(added & rows["first"], was_first)
@@ -63,6 +66,33 @@ def _without_added_rows(log: Log, chunks: Iterable[Rows]) -> Iterator[Rows]:
             if not added.all():
                 yield take(rows | {"first": first}, ~added)
         after_end, after_added = ends[-1], added[-1]
+
+
+class _FinalStates:
+    """Recent final states, for interleaved logs, where a reset's row is not next to its end."""
+
+    def __init__(self) -> None:
+        self.recent = np.empty(0)
+        self.previous = np.nan
+
+    def starts_from(self, rows: Rows, ends: np.ndarray) -> np.ndarray:
+        """Remember these ends, and find the rows that start from one that is not just above."""
+        found = np.zeros(len(ends), bool)
+        if "next_state" not in rows or issparse(rows["state"]):
+            return found
+        states, next_states = rows["state"], rows["next_state"]
+        finals = next_states[ends]
+        finals = finals[(finals != np.rint(finals)).any(axis=1)]  # whole numbers recur by chance
+        self.recent = np.r_[self.recent[-_MOST_REMEMBERED:], _fingerprints(finals)]
+        apart = np.flatnonzero(states[:, 0] != shifted(next_states[:, 0], self.previous))
+        self.previous = next_states[-1, 0]
+        if len(apart):
+            found[apart] = np.isin(_fingerprints(states[apart]), self.recent)
+        return found
+
+
+def _fingerprints(states: np.ndarray) -> np.ndarray:
+    return reduce(lambda total, column: total * np.pi + column, states.T[:16].astype(np.float64))
 
 
 @dataclass
@@ -97,12 +127,17 @@ class _Evidence:
     ordinary: _Moves = field(default_factory=_Moves)
     at_timeout: _Moves = field(default_factory=_Moves)
     after_end: _Moves = field(default_factory=_Moves)
+    finals: _FinalStates = field(default_factory=_FinalStates)
+    timed_out: _FinalStates = field(default_factory=_FinalStates)
     follows_end: bool = False
 
     def add(self, rows: Rows, following: Rows) -> None:
         if "beyond" in following or "reward" not in rows:
             return
-        states, next_states = rows["state"], rows.get("next_state", following["state"])
+        states, next_states = (
+            rows["state"],
+            rows["next_state"] if "next_state" in rows else following["state"],
+        )
         ends = flagged(rows) & ~rows["closing"] & ~following["closing"]
         at = np.flatnonzero(ends)
         chained = equal_rows(next_states[at], following["state"][at])
@@ -113,7 +148,12 @@ class _Evidence:
         self.chained_timeouts += int((timeout & chained).sum())
         self.rows += len(ends)
         self.zero_rewards += int((rows["reward"] == 0).sum())
-        follows_end = shifted(ends, self.follows_end)
+        distant = self.finals.starts_from(rows, ends)
+        self.idle += int((distant & ~ends & (rows["reward"] == 0)).sum())
+        self.chained_timeouts += int(
+            self.timed_out.starts_from(rows, ends & ~rows["terminated"]).sum()
+        )
+        follows_end = shifted(ends, self.follows_end) | distant
         self.follows_end = ends[-1]
         within = ~following["first"] | ("next_state" in rows)
         self.ordinary.add(states, next_states, ~ends & ~follows_end & within)
@@ -127,9 +167,8 @@ class _Evidence:
             jumps = self.after_end.dwarfs(self.ordinary)
             if no_accident and not log.roles.is_step_log:
                 raise Reread(autoreset="next-step")
-            if (jumps and (no_accident or self.idle >= 3 or not log.roles.is_step_log)) or (
-                no_accident and self.idle >= 3
-            ):
+            signs = no_accident + jumps + (self.idle >= 3 or not log.roles.is_step_log)
+            if signs >= 2:
                 raise log.table.error(
                     f"after {self.idle} of {self.ends} episode ends, the next row has reward 0 and "
                     "looks like a reset, not a step; pass --autoreset next-step if a vector "

@@ -172,7 +172,7 @@ def _scalars(values: pa.Array, times: bool, decimal: str) -> np.ndarray:
 
 def _parsed(texts: pa.Array, times: bool, decimal: str) -> np.ndarray:
     """Arrow parses plain numbers; anything else is parsed here, once for each distinct text."""
-    if not times and (cast := _cast(texts, decimal)) is not None:
+    if not times and (cast := plain_numbers(texts, decimal)) is not None:
         return cast
     encoded = texts.fill_null("").dictionary_encode()
     distinct = encoded.dictionary.to_pylist()
@@ -191,7 +191,8 @@ def _parsed(texts: pa.Array, times: bool, decimal: str) -> np.ndarray:
     return np.array(parsed, np.float64)[encoded.indices]
 
 
-def _cast(texts: pa.Array, decimal: str) -> np.ndarray | None:
+def plain_numbers(texts: pa.Array, decimal: str) -> np.ndarray | None:
+    """The texts as numbers, if each is a plain number or a blank."""
     if decimal == ",":
         texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
     for trim in (lambda cells: cells, pc.ascii_trim_whitespace):

@@ -6,7 +6,6 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from scipy.sparse import csr_array, hstack, issparse
 
 from streamtd.formats import cells
@@ -15,6 +14,7 @@ from streamtd.formats.table import (
     MOST_SPARSE_WIDTH,
     Chunk,
     Table,
+    TextChunk,
     natural_order,
     quoted,
 )
@@ -104,8 +104,10 @@ def require_usable(table: Table, columns: Sequence[Column], text_allowed: bool =
 
 def gather(table: Table, chunk: Chunk, columns: Sequence[Column], first_row: int) -> Any:
     """The columns side by side, as an (n, width) array with NaN for blanks."""
-    if len(columns) > 1 and (texts := _gather_texts(table, chunk, columns)) is not None:
-        return texts
+    if isinstance(chunk, TextChunk) and len(columns) > 1:
+        names = [name for name, _ in columns]
+        if (plain := cells.plain_numbers(chunk.joined(names), table.decimal)) is not None:
+            return plain.reshape(len(columns), -1).T
     whole = {}
     for name in dict.fromkeys(name for name, _ in columns):
         try:
@@ -157,18 +159,3 @@ def _matching(table: Table, pattern: str) -> list[Column]:
         if name.lower().startswith(inside) or fnmatchcase(name.lower(), pattern)
     ]
     return [Column(name) for name in in_order(found)]
-
-
-def _gather_texts(table: Table, chunk: Chunk, columns: Sequence[Column]) -> np.ndarray | None:
-    """Parse many short columns of text in one call, where they are all plain numbers."""
-    first = chunk[columns[0].name]
-    if not isinstance(first, pa.StringArray) or len(first) > len(columns):
-        return None
-    field = table.fields[columns[0].name]
-    if field.shape or any(table.fields[name] != field for name, _ in columns):
-        return None
-    try:
-        joined = pa.concat_arrays([chunk[name] for name, _ in columns])
-        return cells.numbers(joined, field, table.decimal).reshape(len(columns), -1).T
-    except (cells.BadCell, pa.ArrowInvalid):
-        return None  # column by column names the cell

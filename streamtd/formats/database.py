@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 _SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_SORT_MEMORY = "400MB"
+_SORT_MEMORY = "256MB"
 
 
 def batches(
@@ -24,6 +24,6 @@ def batches(
     try:
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET enable_progress_bar = false")
-            yield from pa.RecordBatchReader.from_stream(connection.sql(query, params=parameters))
+            yield from connection.sql(query, params=parameters).to_arrow_reader(rows)
     except duckdb.Error as error:
         raise OSError(str(error)) from None

@@ -40,7 +40,15 @@ _REFUSED = {
         (b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"), "is compressed, but not by gzip; unpack it"
     ),
 }
-_READ_FAILURES = (OSError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error, pa.ArrowException)
+_READ_FAILURES = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    csv.Error,
+    zipfile.BadZipFile,
+    zlib.error,
+    pa.ArrowException,
+)
 
 
 def dataset_folder(folder: Path) -> Path | None:

@@ -35,17 +35,16 @@ class _Ends:
         self.longest = self.flags = 0
         self.highest_step = -np.inf
         self.lowest_step = np.inf
-        self.ends_flagged = False
+        self.after_end = self.ends_flagged = False
 
     def settle(self, rows: Rows) -> Rows:
-        steps = ~rows["closing"]
         elapsed = self._elapsed(rows)
+        if self.limit and not self.delimited:
+            rows, elapsed = self._split(rows, elapsed, self.limit)
+        steps = ~rows["closing"]
         last, has_next = rows["last"], rows["has_next"]
         ends = flagged(rows)
         at_limit = self._at_limit(rows, elapsed) & steps
-        if self.log.roles.is_step_log:  # the row after a time limit has been reset
-            has_next = has_next & (last | ~at_limit)
-        last = last | at_limit
         terminated, truncated = self._causes(rows, last & steps, at_limit, elapsed)
         if self.log.options.autoreset == "same-step":
             has_next = has_next & ~(ends | at_limit)
@@ -74,8 +73,8 @@ class _Ends:
                 "--step-limit N if each has N rows, or --episode none if it is one long episode"
             )
         raise log.table.error(
-            f"{log.roles.name('terminated')} marks {self.flags:,} real ends, but nothing marks time "
-            f"limits (the longest run without an end has {self.longest:,} steps); pass "
+            f"{log.roles.name('terminated')} marks {self.flags:,} real ends, but nothing marks "
+            f"time limits (the longest run without an end has {self.longest:,} steps); pass "
             "--step-limit N with the environment's limit, or --done-means terminated if it has none"
         )
 
@@ -88,11 +87,20 @@ class _Ends:
         self.after_last, self.elapsed = rows["last"][-1], elapsed[-1]
         return elapsed
 
+    def _split(self, rows: Rows, elapsed: np.ndarray, limit: int) -> tuple[Rows, np.ndarray]:
+        """End an episode at every time limit, in a log that does not mark them."""
+        has_final_row = "arriving" in self.log.sides.values()
+        elapsed = (elapsed - 1) % (limit + has_final_row) + 1
+        closing = rows["closing"] | (elapsed > limit)
+        has_next = rows["has_next"] & ~closing
+        if self.log.roles.is_step_log and not has_final_row:  # the next row has been reset
+            has_next &= rows["last"] | (elapsed < limit)
+        last = rows["last"] | (elapsed >= limit)
+        return rows | {"closing": closing, "has_next": has_next, "last": last}, elapsed
+
     def _at_limit(self, rows: Rows, elapsed: np.ndarray) -> np.ndarray:
         if self.limit is None:
             return np.zeros(len(elapsed), bool)
-        if not self.delimited:
-            return elapsed % self.limit == 0
         # A last row without a next state may be the final state, and no step of its own.
         final_state = rows["last"] & ~rows["has_next"] & ~flagged(rows)
         if (over := ~rows["closing"] & (elapsed - final_state > self.limit)).any():
@@ -153,10 +161,12 @@ class _Ends:
     def _count(self, rows: Rows, ends: np.ndarray, terminated: np.ndarray) -> None:
         repeated = terminated & shifted(terminated, self.after_terminal) & ~rows["first"]
         self.log.summary.repeated_terminals += int(repeated.sum())
-        self.after_terminal, self.ends_flagged = terminated[-1], bool(ends[-1])
+        after_end = shifted(ends, self.after_end)
+        self.after_terminal, self.after_end = terminated[-1], bool(ends[-1])
+        self.ends_flagged = bool(ends[-1] or (after_end[-1] and rows["closing"][-1]))
         self.flags += int(ends.sum())
-        if self.limit is None and "stream" not in self.log.roles:
-            restarts = rows["first"] & (rows["row"] > 0) & ("step" in rows or "time" in rows)
-            self.delimited |= bool(restarts.any())
         if self.limit is None:
-            self.delimited |= bool((rows["closing"] & ~shifted(ends, False)).any())
+            restarts = rows["first"] & (rows["row"] > 0) & ("stream" not in self.log.roles)
+            blank_ends = rows["closing"] & ~after_end & ~rows["at_file_end"]
+            self.delimited |= bool((restarts & ("step" in rows or "time" in rows)).any())
+            self.delimited |= bool(blank_ends.any())

@@ -31,7 +31,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.NotEq: np.not_equal,
 }
 _FUNCTIONS: dict[tuple[str, int], Callable[..., Any]] = {
-    **{(name, 1): getattr(np, name) for name in "abs sqrt exp log sin cos tanh sign".split()},
+    **{(f.__name__, 1): f for f in (np.sqrt, np.exp, np.log, np.sin, np.cos, np.tanh, np.sign)},
+    ("abs", 1): np.abs,
     ("min", 2): np.minimum,
     ("max", 2): np.maximum,
     ("clip", 3): np.clip,
@@ -69,9 +70,9 @@ class Expression:
         return result
 
     def _compile(self, node: ast.expr) -> _Term:
-        if (name := _column_name(node)) is not None:
-            self.names += [name] * (name not in self.names)
-            return lambda values: values[name].astype(np.float64)
+        if column := _column_name(node):
+            self.names += [column] * (column not in self.names)
+            return lambda values: values[str(column)].astype(np.float64)
         match node:
             case ast.Constant(value=int() | float() as number):
                 constant = float(number)
@@ -89,11 +90,8 @@ class Expression:
                 return self._call(np.logical_and, *links)
             case ast.IfExp(test, body, orelse):
                 return self._call(np.where, test, body, orelse)
-            case ast.Call(ast.Name(function), operands, []) if (
-                function,
-                len(operands),
-            ) in _FUNCTIONS:
-                return self._call(_FUNCTIONS[function, len(operands)], *operands)
+            case ast.Call(ast.Name(name), inputs, []) if (name, len(inputs)) in _FUNCTIONS:
+                return self._call(_FUNCTIONS[name, len(inputs)], *inputs)
         raise SyntaxError(f"{quoted([ast.unparse(node)])} is not allowed")
 
     def _call(self, function: Callable[..., Any], *operands: ast.expr) -> _Term:

@@ -4,6 +4,11 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+
+def _set_of(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 # For each role, its names without separators, the surest first.
 USUAL = {
     role: names.split()
@@ -16,7 +21,7 @@ USUAL = {
         "truncated": "truncated truncateds truncations truncation istruncated nexttruncated "
         "timeouts timeout timelimittruncated trunc",
         "done": "done dones nextdone isdone episodedone episodeend episodeends endofepisode "
-        "gameover",
+        "gameover isend finished donesfloat",
         "not_done": "notdone notdones",
         "starts": "isfirst episodestarts episodestart",
         "closing": "islast",
@@ -48,19 +53,19 @@ LOOSE_TERMINALS = frozenset(("terminal", "terminals", "isterminal"))
 _STEMS = frozenset(("s", "state", "states", "obs", "ob", "observation", "observations"))
 _NEXT = frozenset(("next", "new", "prime", "tp"))
 _SHORT_NEXT = frozenset(("sp", "ns", "nextstate", "nextstates", "nextobs", "newobs", "sprime"))
-_BOOKKEEPING = frozenset(
+_BOOKKEEPING = _set_of(
     "id ids idx index unnamed time t timestamp timestep date datetime step steps episode prob "
-    "probs probability probabilities propensity logp logprob logprobs logits value values".split()
+    "probs probability probabilities propensity logp logprob logprobs logits value values"
 )
-_NEVER_STATE = _BOOKKEEPING | frozenset(
+_NEVER_STATE = _BOOKKEEPING | _set_of(
     "reward rewards return returns discount advantage advantages action actions info infos "
-    "metadata config prev q epsilon loss weight weights seed row level0 success done mask".split()
+    "metadata config prev q epsilon loss weight weights seed row level0 success done mask"
 )
 _ABOUT_ACTIONS = _BOOKKEEPING | {"dist", "mask", "name", "space", "log", "mean", "std"}
 _PICTURES = frozenset(("image", "images", "img", "pixels", "rgb"))
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=2**18)
 def words(name: str) -> tuple[str, ...]:
     """The words and numbers in a name: nextState_0 gives next, state and 0."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
@@ -95,6 +100,11 @@ def is_state(name: str) -> bool:
     """Whether the name says that this is (part of) the state, as state_0 and obs.pos do."""
     key, is_next = state_key(name)
     return not is_next and key[:1] == ("state",) and not is_bookkeeping(name)
+
+
+def is_whole_state(name: str) -> bool:
+    """Whether the name is `states`, `obs` or `obs2`, and not that of a part, as `obs.pos` is."""
+    return bool(re.fullmatch(r"[A-Za-z]+\d?", name)) and words(name)[0] in _STEMS
 
 
 def is_bookkeeping(name: str) -> bool:

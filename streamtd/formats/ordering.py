@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from streamtd.formats import database, names
 from streamtd.formats.columns import not_finite
 from streamtd.formats.roles import END_FLAGS
-from streamtd.formats.rows import Log, Reread, Rows, blank, shifted
+from streamtd.formats.rows import Log, Reread, Rows, blank, flagged, shifted
 from streamtd.formats.table import Field, chunk_rows
 
 _MOST_REMEMBERED = 200_000
@@ -27,7 +27,7 @@ def with_starts(log: Log, chunks: Iterable[Rows], is_sorted: bool) -> Iterator[R
     """
     clock = _Clock(log, is_sorted)
     ids = _Ids()
-    previous_id = None
+    previous_id, after_end = None, False
     for rows in chunks:
         first = np.zeros(len(rows["row"]), bool)
         if "episode" in rows:
@@ -35,9 +35,12 @@ def with_starts(log: Log, chunks: Iterable[Rows], is_sorted: bool) -> Iterator[R
         first[0] |= previous_id is None
         previous_id = rows["episode"][-1] if "episode" in rows else 0
         if "episode" in rows and not is_sorted and ids.may_repeat(rows["episode"][first]):
-            _require_unambiguous_return(log, rows, first, ids)
+            _require_unambiguous_return(log, first, ids)
             raise Reread(sort=True)
         first |= rows.pop("starts", False)
+        if is_sorted and "episode" in log.roles and clock.role not in rows:
+            _require_ends_last(log, rows, ~first & shifted(flagged(rows), after_end))
+        after_end = flagged(rows)[-1]
         yield rows | clock.advance(rows, first)
 
 
@@ -77,7 +80,7 @@ class _Ids:
         return self.returned
 
 
-def _require_unambiguous_return(log: Log, rows: Rows, first: np.ndarray, ids: _Ids) -> None:
+def _require_unambiguous_return(log: Log, first: np.ndarray, ids: _Ids) -> None:
     """Two runs in one file reuse ids, and without steps or flags they would be joined."""
     marked = any(role in log.roles for role in (*END_FLAGS, "closing", "starts", "step", "time"))
     alternating = first.mean() > 0.5
@@ -87,6 +90,21 @@ def _require_unambiguous_return(log: Log, rows: Rows, first: np.ndarray, ids: _I
             "goes on or is another episode; pass --step none if it goes on, or name the columns "
             "that tell them apart with --episode"
         )
+
+
+def _require_ends_last(log: Log, rows: Rows, after_end: np.ndarray) -> None:
+    """With no step column, only the file's order says which row follows which."""
+    goes_on = after_end & ~flagged(rows) & ~_is_final_state(rows)
+    if log.roles.is_step_log and goes_on.any() and not (log.options.step or log.options.autoreset):
+        raise log.table.error(
+            "this row comes after its episode's end, so the rows seem shuffled; name the column "
+            "that orders them with --step, or pass --step none if the file's order is right",
+            rows["row"][goes_on][0],
+        )
+
+
+def _is_final_state(rows: Rows) -> np.ndarray:
+    return rows["closing"] | blank(rows.get("action", rows.get("reward", rows["row"])))
 
 
 class _Clock:
@@ -119,9 +137,7 @@ class _Clock:
 
     def _require_placed(self, rows: Rows) -> None:
         """A blank sorts last, which is right only for a final state."""
-        unplaced = np.isnan(rows[self.role]) & ~blank(
-            rows.get("action", rows.get("reward", rows["row"]))
-        )
+        unplaced = np.isnan(rows[self.role]) & ~_is_final_state(rows)
         if unplaced.any():
             message = not_finite(self.log.roles[self.role][0], np.nan)
             raise self.log.table.error(message, rows["row"][unplaced][0])

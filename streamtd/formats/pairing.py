@@ -21,7 +21,7 @@ from streamtd.formats.table import quoted
 
 
 def paired(log: Log, chunks: Iterable[Rows]) -> Iterator[Rows]:
-    """Add `next_state`, `has_next`, `last` (the episode ends here) and `broken` (the chain does)."""
+    """Add `next_state`, `has_next`, `last` (the episode ends) and `broken` (the chain does)."""
     pair = _pair_steps if log.roles.is_step_log else _check_chain
     for rows, following in with_following(chunks):
         added = pair(log, rows, following)
@@ -95,7 +95,7 @@ def _batch(log: Log, rows: Rows) -> dict[str, Any]:
         weights = batch["sample_weights"] = _filled(log, rows, "sample_weight", "reward_row")
         if (negative := weights < 0).any():
             message = f"the weight {log.roles.name('sample_weight')} is negative; give 0 or more"
-            raise log.table.error(message, rows.get("reward_row", rows["row"])[negative][0])
+            raise log.table.error(message, _source(rows, "reward_row")[negative][0])
     return batch
 
 
@@ -120,9 +120,9 @@ def _rewards(log: Log, rows: Rows) -> np.ndarray:
     rewards = expression(values, len(rows["row"]))
     if (bad := ~(np.abs(rewards) <= LARGEST)).any():
         raise log.table.error(
-            f"--reward {quoted([expression.text])} gives {rewards[bad][0]}, from a blank, a missing "
-            "next state or an undefined operation; change it so that every step has a reward",
-            rows.get("reward_row", rows["row"])[bad][0],
+            f"--reward {quoted([expression.text])} gives {rewards[bad][0]}, from a blank, a "
+            "missing next state or an undefined operation; give every step a finite reward",
+            _source(rows, "reward_row")[bad][0],
         )
     return rewards
 
@@ -138,8 +138,13 @@ def _filled(log: Log, rows: Rows, role: str, numbers: str) -> np.ndarray:
         row, *part = np.argwhere(bad)[0]
         columns = log.roles[role]
         name = columns[min(part[0], len(columns) - 1) if part else 0]
-        raise log.table.error(not_finite(name, value), rows.get(numbers, rows["row"])[row])
+        raise log.table.error(not_finite(name, value), _source(rows, numbers)[row])
     return values
+
+
+def _source(rows: Rows, numbers: str) -> np.ndarray:
+    """The rows that values came from, which in a step log may be the following ones."""
+    return rows[numbers if numbers in rows else "row"]
 
 
 def _whole(actions: np.ndarray) -> np.ndarray:

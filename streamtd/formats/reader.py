@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from threading import Event
 from typing import Any, TypeVar
 
 import numpy as np
@@ -46,14 +47,17 @@ def read_logs(
     while True:
         reader = _Reader(paths, options, sort, columns, progress or (lambda share: None))
         try:
-            with closing(reader.batches()) as source, closing(_read_ahead(source)) as stream:
+            with (
+                closing(reader.batches()) as source,
+                closing(_read_ahead(source, reader.stopped)) as stream,
+            ):
                 first = next(stream)
                 return consume(chain([first], stream), reader.columns), reader.summary.result()
         except Reread as again:
             sort, options = sort or again.sort, replace(options, **again.options)
 
 
-def _read_ahead(batches: Batches) -> Generator[dict[str, Any], None, None]:
+def _read_ahead(batches: Batches, stopped: Event) -> Generator[dict[str, Any], None, None]:
     """Read in a second thread, while the first writes."""
     thread = ThreadPoolExecutor(1)
     try:
@@ -62,6 +66,7 @@ def _read_ahead(batches: Batches) -> Generator[dict[str, Any], None, None]:
             coming.append(thread.submit(next, batches, None))
             yield batch
     finally:
+        stopped.set()
         thread.shutdown(cancel_futures=True)
 
 
@@ -77,7 +82,8 @@ class _Reader:
         self.paths, self.options, self.sort = paths, options, sort
         self.columns = None if columns is None else list(columns)
         self.finished = 0
-        self.summary = Summary(lambda share: progress((self.finished + min(share, 1)) / len(paths)))
+        self.progress, self.stopped = progress, Event()
+        self.summary = Summary(self._rows_read)
         self.form: dict[str, str] = {}
 
     def batches(self) -> Generator[dict[str, Any], None, None]:
@@ -93,18 +99,25 @@ class _Reader:
                     self.summary.add_batch(batch)
                     if self.summary.is_settled:
                         yield batch
-                self.summary.add_file(table, log.roles)
+                self.summary.add_file(table, log.roles, log.sides)
             self.finished += 1
         self.summary.require_settled()
         if not self.summary.totals["transitions"]:
             raise self.summary.no_transitions(table)
+
+    def _rows_read(self, share: float) -> None:
+        if self.stopped.is_set():  # a sort reads a whole file before its first batch
+            raise CancelledError
+        self.progress((self.finished + min(share, 1)) / len(self.paths))
 
     def _transitions(self, log: Log) -> Batches:
         rows = read_rows(log)
         sort = self.sort and ("episode" in log.roles or "stream" in log.roles)
         if sort:
             rows = sorted_rows(log, rows)
-            self.summary.note("rows were sorted by episode and step")
+            by_step = "episode" in log.roles and ("step" in log.roles or "time" in log.roles)
+            order = "by step" if by_step else "in the file's order"
+            self.summary.note(f"each episode's rows were brought together, {order}")
         rows = with_starts(log, rows, sort)
         if log.roles.is_step_log:
             rows = aligned(log, rows)

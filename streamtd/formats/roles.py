@@ -99,6 +99,12 @@ def usual_state(table: Table, roles: Roles) -> list[Column]:
             f"no column looks like the state; name it with --state (the columns are "
             f"{quoted(table.fields, 30)})"
         )
+    whole = [n for n in plain if table.fields[n].width > 1 and names.is_whole_state(n)]
+    if len(whole) > 1:
+        raise table.error(
+            f"each of {quoted(whole)} could be the state; choose with --state, and name any next "
+            "state with --next-state"
+        )
     return [Column(name) for name in in_order(plain or found)]
 
 
@@ -134,6 +140,9 @@ def _assign_usual(table: Table, roles: Roles) -> None:
         if role == "next_action" and "action" not in roles:
             continue
         found = [free[usual] for usual in names.USUAL[role] if usual in free]
+        if role == "next_action":  # beside `action`, next_a follows a state column a
+            actions = {name for name, _ in roles["action"]}
+            found = [n for n in found if n not in {partners[k] for k in partners.keys() - actions}]
         if role in ("step", "time"):
             found = [name for name in found if table.fields[name].kind in ("number", "time")]
         if role.endswith("action") and all(len(name) == 1 for name in found):
@@ -147,8 +156,6 @@ def _assign_usual(table: Table, roles: Roles) -> None:
         roles.columns["time"] = roles.columns.pop("step")
     if "invalid" in roles and "closing" not in roles:  # only RLDS gives it this meaning
         del roles.columns["invalid"]
-    if "next_action" in roles and "action" in roles and len(roles["action"][0].name) == 1:
-        roles.columns["next_action"] = roles["next_action"][:1]
 
 
 def _assign_episode(table: Table, roles: Roles) -> None:
@@ -264,6 +271,5 @@ def _require_complete(table: Table, roles: Roles) -> None:
                 f"{roles.name(following)} does not have as many values as the {role}; "
                 f"choose matching columns with {flag(role)} and {flag(following)}"
             )
-    if "next_state" in roles and (shared := set(roles["state"]) & set(roles["next_state"])):
-        if len(shared) == len(roles["state"]):
-            raise table.error("--state and --next-state name the same columns; name each its own")
+    if "next_state" in roles and set(roles["state"]) == set(roles["next_state"]):
+        raise table.error("--state and --next-state name the same columns; name each its own")

@@ -1,7 +1,7 @@
 """A table's rows by role, with every cell checked."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +28,7 @@ class Log:
     roles: Roles
     options: ReadOptions
     summary: Summary
+    sides: dict[str, str] = field(default_factory=dict)  # a step log's leaving or arriving roles
 
 
 class Reread(Exception):

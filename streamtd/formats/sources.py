@@ -15,8 +15,9 @@ Source: TypeAlias = str | os.PathLike[str]
 Sources: TypeAlias = Source | Iterable[Source]
 
 # In a folder, only files with these endings are logs. One that is named may have any.
-_ENDINGS = frozenset(
-    ".csv .tsv .parquet .pq .json .jsonl .ndjson .arrow .feather .h5 .hdf5 .hdf .npz".split()
+_ENDINGS = (
+    *(".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".arrow", ".feather"),
+    *(".h5", ".hdf5", ".hdf", ".npz"),
 )
 _NOT_LOGS = re.compile(
     r"([._]|~\$).*|cache-.*\.arrow|(.*metadata|.*info|state|config|params|dataset_dict)\.json"
@@ -34,7 +35,7 @@ def find_logs(sources: Sources) -> dict[Path, bool]:
         found = [log for match in sorted(matches, key=natural_order) for log in _logs(Path(match))]
         if not found:
             raise DataError(
-                f"{source}: it holds no file ending in {', '.join(sorted(_ENDINGS))}; name the "
+                f"{source}: it holds no file ending in {', '.join(_ENDINGS)}; name the "
                 "log's files themselves"
             )
         for path in found:

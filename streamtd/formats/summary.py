@@ -31,7 +31,6 @@ class Summary:
         self.dropped: Counter[str] = Counter()
         self.kept: Counter[str] = Counter()
         self.chain_breaks = self.repeated_terminals = self.next_episode = 0
-        self.row_sides: dict[str, str] = {}
         # Episode length -> how many ended there.
         self.loose_ends: Counter[int] = Counter()
         self.unflagged_ends: Counter[int] = Counter()
@@ -90,7 +89,7 @@ class Summary:
         for row in range(min(len(ids), _FIRST_SHOWN - len(self._first))):
             self._first.append(_shown(batch, row))
 
-    def add_file(self, table: Table, roles: Roles) -> None:
+    def add_file(self, table: Table, roles: Roles, sides: dict[str, str]) -> None:
         columns = {
             role: [str(column) for column in found[:_NAMES_SHOWN]]
             for role, found in roles.columns.items()
@@ -105,7 +104,7 @@ class Summary:
             self.note(f"{quoted(roles.passed_over)} is not in the state; to add it, use --state")
         rows = "one transition a row"
         if roles.is_step_log:
-            rows = ", ".join(["one step a row", *map(" ".join, self.row_sides.items())])
+            rows = ", ".join(["one step a row", *map(" ".join, sides.items())])
         layout = {
             "format": table.format,
             "rows": rows,
@@ -175,7 +174,7 @@ def _notes_on_labels(actions: Any) -> Iterator[str]:
     for label in actions if isinstance(actions, dict) else ():
         other = spellings.setdefault(normalize("NFKC", label).casefold().rstrip("."), label)
         if other != label:
-            yield f"{quoted([other, label])} count as two actions; if they are one, spell them alike"
+            yield f"{quoted([other, label])} count as two actions; if one, spell them alike"
 
 
 def _shows_limit(lengths: Counter[int]) -> bool:

@@ -56,6 +56,22 @@ class Table:
         return DataError(f"{self.path}{place}: {message}")
 
 
+class TextChunk(Mapping[str, Any]):
+    """A chunk of text cells. `joined(names)` gives many columns end to end, to parse at once."""
+
+    def __init__(self, names: Sequence[str], joined: Callable[[Sequence[str]], Any]) -> None:
+        self.names, self.joined = names, joined
+
+    def __getitem__(self, name: str) -> Any:
+        return self.joined([name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
 def chunk_rows(fields: Iterable[Field]) -> int:
     """How many rows of these columns to hold at a time."""
     cells = sum(1 if column.sparse else column.width for column in fields)

@@ -6,9 +6,6 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
-from scipy.sparse import csr_array
-
-import streamtd as st
 from logs import (
     LIMIT,
     assert_holds,
@@ -19,6 +16,9 @@ from logs import (
     ingested,
     without_final_states,
 )
+from scipy.sparse import csr_array
+
+import streamtd as st
 
 LOG = episodes()
 FLAT = flat(LOG)
@@ -97,6 +97,12 @@ def test_a_bad_value_in_the_last_chunk(save, any_chunks, key, value, pattern):
     values = D4RL[key].astype(float)
     values[38] = value
     assert_refused(save(D4RL | {key: values}), f"row 38 .*{pattern}")
+
+
+def test_two_candidates_for_the_state_are_not_joined(save):
+    path = save(D4RL | {"obs2": FLAT["next_states"]})
+    assert_refused(path, "could be the state; choose with --state")
+    assert_holds(ingested(path, state="observations", next_state="obs2"), LOG)
 
 
 def test_mismatched_lengths(save):

@@ -7,9 +7,9 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
+from logs import assert_holds, contents, episodes, flat, save_csv, step_rows, transition_rows
 
 import streamtd as st
-from logs import assert_holds, contents, episodes, flat, save_csv, step_rows, transition_rows
 from streamtd.cli import reading
 from streamtd.cli.main import main
 from streamtd.formats import ReadOptions
@@ -79,7 +79,7 @@ def test_a_failure_leaves_the_old_store(log, out, mode):
     st.ingest(log, out)
     before = out.read_bytes()
     bad = save_csv(log.with_name("bad.csv"), [transition_rows(LOG)[0] | {"reward": "nan"}])
-    with pytest.raises(st.DataError, match="bad.csv, line 2"):
+    with pytest.raises(st.DataError, match=r"bad\.csv, line 2"):
         st.ingest([log, bad], out, **{mode: True})
     assert out.read_bytes() == before
     assert len(list(out.parent.iterdir())) == 3

@@ -1,11 +1,10 @@
 """Rows are paired within episodes, and ends are settled, wherever chunks begin and end."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
-
-import streamtd as st
 from logs import (
     LIMIT,
     assert_holds,
@@ -19,6 +18,8 @@ from logs import (
     without,
     without_final_states,
 )
+
+import streamtd as st
 
 LOG = episodes()
 SIDES = [("leaving", "leaving"), ("arriving", "arriving"), ("leaving", "arriving")]
@@ -107,6 +108,18 @@ def test_interleaved_episodes_without_a_step_column(path):
     assert_holds(ingested(save_csv(path, without(rows, "step"))), LOG)
 
 
+def test_shuffled_steps_with_nothing_to_order_them(path):
+    rows = without(transition_rows(LOG), "step", "next_x", "next_y")
+    random.Random(0).shuffle(rows)
+    assert_refused(save_csv(path, rows), "seem shuffled", action_row="leaving")
+
+
+def test_a_limit_splits_an_arriving_log_that_has_no_ids(path):
+    rows = without(step_rows(LOG, "arriving", "arriving", blank=0), "episode", "step", "truncated")
+    assert_refused(save_csv(path, rows), "nothing marks time limits", action_row="arriving")
+    assert_holds(ingested(path, action_row="arriving", step_limit=LIMIT), LOG)
+
+
 def test_environments_that_each_number_their_episodes(tmp_path):
     a, b = ([row | {"env_id": env} for row in step_rows(LOG)] for env in (0, 1))
     rows = [row for pair in zip(a, b) for row in pair]
@@ -193,6 +206,17 @@ def test_next_step_reset_rows_are_dropped(path, dropped):
     assert_holds(ingested(path), LOG)
 
 
+@pytest.mark.parametrize("dropped", [("step",), ("episode", "step")])
+def test_reset_rows_of_interleaved_environments_are_dropped(path, dropped):
+    envs = [
+        [row | {"episode": 2 * row["episode"] + env} for row in with_reset_rows(episodes(seed=env))]
+        for env in (0, 1)
+    ]
+    save_csv(path, without([row for pair in zip(*envs) for row in pair], *dropped))
+    rewards = contents(ingested(path))["rewards"]
+    assert len(rewards) == 80 and rewards.all()
+
+
 def test_reset_rows_among_zero_rewards_are_asked_about(path):
     rows = [row | {"reward": 0} for row in without(with_reset_rows(LOG), "episode", "step")]
     assert_refused(save_csv(path, rows), "--autoreset next-step")
@@ -208,7 +232,7 @@ def test_reset_rows_in_a_step_log_give_the_final_states(path):
 
 def test_same_step_resets_do_not_become_next_states(path):
     rows = transition_rows(LOG)
-    for row, following in zip(rows, rows[1:]):
+    for row, following in pairwise(rows):
         row |= {"next_x": following["x"], "next_y": following["y"]}
     assert_refused(save_csv(path, rows), "--autoreset same-step")
     assert_holds(ingested(path, autoreset="same-step"), without_final_states(LOG))

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-
 from logs import (
     LIMIT,
     assert_holds,
@@ -20,6 +19,7 @@ from logs import (
     transition_rows,
     without_final_states,
 )
+
 from streamtd.formats import read_states
 
 LOG = episodes()

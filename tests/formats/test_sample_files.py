@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from logs import contents
 
 import streamtd as st
-from logs import contents
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 pytestmark = pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"there is no folder {SAMPLES}")

@@ -6,8 +6,6 @@ import re
 
 import numpy as np
 import pytest
-
-import streamtd as st
 from logs import (
     assert_holds,
     assert_refused,
@@ -20,6 +18,8 @@ from logs import (
     transition_rows,
     without,
 )
+
+import streamtd as st
 from streamtd.formats import read_states
 from streamtd.formats.layouts import delimited, text
 
@@ -124,6 +124,17 @@ def test_a_column_without_its_next_state_is_pointed_out(path):
     assert_refused(path, "'y' has no next-state column", state="x,y")
 
 
+def test_wide_rows(path, monkeypatch):
+    monkeypatch.setattr(delimited, "_MOST_FOR_ARROW", 5)
+    monkeypatch.setattr(delimited, "_WIDE_CELLS", 70)
+    clean = path.read_text()
+    for change, pattern in (REFUSED["word in a number"], REFUSED["open quote"]):
+        path.write_text(change(clean))
+        assert_refused(path, pattern)
+    path.write_text(SAME["decimal commas"](SAME["separator-only rows"](clean)))
+    assert_holds(ingested(path), LOG)
+
+
 def test_faults_beyond_the_sample_are_named_by_line(path):
     rows = transition_rows(episodes([4] * 2000))
     save_csv(path, rows)
@@ -171,6 +182,7 @@ def test_sizes_past_the_limits_are_refused(path, monkeypatch):
         "state_x,state_y,action,reward,next_x,next_y",
         "x,y,action,reward,x',y'",
         "x,r,action,reward,x_next,r_next",
+        "x,a,action,reward,next_x,next_a",
         "posX,posY,actions,rewards,nextPosX,nextPosY",
     ],
 )

@@ -9,9 +9,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -26,6 +28,7 @@ from streamtd.formats.table import (
     Chunk,
     Field,
     Table,
+    TextChunk,
     quoted,
     with_finality,
 )
@@ -34,6 +37,8 @@ _DELIMITERS = ",;\t| "
 _MOST_TITLE_ROWS = 50
 _SAMPLE_ROWS = 500
 _BLOCK_BYTES = 2**21
+_MOST_FOR_ARROW = 4000  # columns
+_WIDE_CELLS = 2**20
 _NAME = re.compile(r"[^,;\t|]*[^\W\d][^,;\t|]*")
 _COMMA_NUMBER = re.compile(r"\s*[-+−]?\d+,\d+([eE][-+]?\d+)?\s*")
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*")
@@ -63,12 +68,12 @@ def open_delimited(path: Path, head: list[str], options: ReadOptions) -> Table:
     for name, count in Counter(name.strip().lower() for name in layout.header).items():
         if name and count > 1:
             _mark_repeated(fields, layout.header, name)
-    block = max(_BLOCK_BYTES, 16 * max(map(len, head)))
+    read = _wide_chunks if layout.width > _MOST_FOR_ARROW else _chunks
     return Table(
         path,
         "CSV" if layout.delimiter == "," else f"text separated by {layout.delimiter!r}",
         fields,
-        lambda wanted: _chunks(layout, names, wanted, min(block, 2 * LONGEST_LINE)),
+        partial(read, layout, names),
         text.estimated_lines(path, head),
         lambda row: f"line {next(islice(_data(layout), row, None), ('?',))[0]}",
         decimal=decimal,
@@ -187,11 +192,26 @@ def _ragged(layout: _Layout, line: int, found: int, expected: int) -> DataError:
     )
 
 
-def _chunks(
-    layout: _Layout, names: list[str], wanted: Sequence[str], block: int
-) -> Iterator[Chunk]:
+def _wide_chunks(layout: _Layout, names: list[str], wanted: Sequence[str]) -> Iterator[Chunk]:
+    """Arrow spends kilobytes on each column of each block, so wide rows go into one array."""
+    positions = {name: position for position, name in enumerate(names)}
+    size = max(1, _WIDE_CELLS // layout.width)
+
+    def joined(flat: pa.Array, columns: Sequence[str]) -> pa.Array:
+        starts = np.arange(0, len(flat), layout.width)
+        return flat.take(np.add.outer([positions[name] for name in columns], starts).ravel())
+
+    records = _data(layout)
+    while rows := [row for _, row in islice(records, size)]:
+        if any(len(row) != layout.width or row[-1].endswith(("\n", "\r")) for row in rows):
+            raise _diagnosis(layout, "a cell ends with a line break")
+        yield TextChunk(wanted, partial(joined, pa.array(chain.from_iterable(rows), pa.string())))
+
+
+def _chunks(layout: _Layout, names: list[str], wanted: Sequence[str]) -> Iterator[Chunk]:
     if not layout.sample:
         return
+    block = max(_BLOCK_BYTES, 4 * max(sum(map(len, row)) for _, row in layout.sample))
     filler = layout.delimiter + ' \t"`'
     reading = pyarrow.csv.ReadOptions(
         use_threads=False, block_size=block, skip_rows=layout.header_line, column_names=names
@@ -204,7 +224,10 @@ def _chunks(
     converting = pyarrow.csv.ConvertOptions(
         column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
     )
-    positions = {name: position for position, name in enumerate(names)}
+
+    def joined(batch: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
+        return pa.concat_arrays(batch.select(columns).columns)
+
     try:
         with pa.input_stream(layout.path, text.compression(layout.path)) as stream:
             batches = pyarrow.csv.open_csv(stream, reading, parsing, converting)
@@ -213,7 +236,7 @@ def _chunks(
                 final_cell = batch.column(len(names) - 1)[-1].as_py() or ""
                 if is_final and final_cell.endswith(("\n", "\r")):
                     raise _diagnosis(layout, "a quotation mark is never closed")
-                yield {name: batch.column(positions[name]) for name in wanted}
+                yield TextChunk(wanted, partial(joined, batch))
     except pa.ArrowInvalid as error:
         raise _diagnosis(layout, str(error)) from None
 

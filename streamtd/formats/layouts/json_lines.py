@@ -80,7 +80,8 @@ def source_of(path: Path, head: list[str]) -> Source:
 
 
 def _first_records(path: Path, start: str) -> list[dict[str, Any]]:
-    decoder, records, at = json.JSONDecoder(), [], 0
+    decoder, at = json.JSONDecoder(), 0
+    records: list[dict[str, Any]] = []
     while (at := _BETWEEN.match(start, at).end()) < len(start):  # type: ignore[union-attr]
         try:
             record, at = decoder.raw_decode(start, at)
@@ -88,7 +89,7 @@ def _first_records(path: Path, start: str) -> list[dict[str, Any]]:
             if records:  # the sample may stop anywhere; DuckDB reports a real fault
                 break
             raise DataError(
-                f"{path}: it is not JSON Lines ({error}); write one object a line"
+                f"{path}: it is not JSON Lines ({error}); write only objects, one a line"
             ) from None
         records += [record] * isinstance(record, dict)
     return records
@@ -97,7 +98,7 @@ def _first_records(path: Path, start: str) -> list[dict[str, Any]]:
 def _member_types(objects: list[dict[str, Any]], depth: int) -> dict[str, str]:
     """DuckDB's type for each key. Ids stay text, since a double would round them."""
     keys = {key.lower(): key for record in objects for key in record if key}.values()
-    found = {}
+    found: dict[str, str] = {}
     for key in keys:
         is_id = names.find("episode", [key]) or names.words(key)[-1:] == ("id",)
         kind = _type([record.get(key) for record in objects], depth + 1, bool(is_id))
