@@ -13,10 +13,15 @@ from streamtd.passes.problem import Problem
 from streamtd.session import Session
 from streamtd.solvers.fits import Fit, Stuck
 from streamtd.solvers.folds import FoldSolver, Point
+from streamtd.solvers.lars import lars
 from streamtd.solvers.methods import with_ridge
 from streamtd.solvers.working_set import WorkingSet
 
-GRID = np.geomspace(1, 1e-3, 25)  # in beta_max
+GRID = np.geomspace(1, 1e-5, 41)  # in beta_max
+_POINTS_WHEN_LARGE = 25  # down to 1e-3
+_SMALL = 100  # active features, up to which a point costs little more than its passes
+_GAIN = 0.1  # of the score: less than this is not worth going on for
+_CAPPED = "it needs more features than max_active allows"
 _DAMPING = 0.1  # of the candidates' mean variance
 
 
@@ -61,7 +66,7 @@ def _search(session: Session) -> tuple[list[Fit], np.ndarray]:
         fits.append(point.fit)
         candidates.append(solver.refitted_folds(point) if settings.refit else point.folds)
         scores = session.journal.remember(partial(score, problem, solver.folds, candidates))
-        if _enough(scores, [len(fit.features) for fit in fits]):
+        if _enough(scores, len(point.fit.features)):
             break
     return fits, scores
 
@@ -69,16 +74,24 @@ def _search(session: Session) -> tuple[list[Fit], np.ndarray]:
 def _next_point(
     session: Session, solver: FoldSolver, beta: float, last: Point, improving: bool
 ) -> Point:
-    """Raises Stuck. A ridge is only worth its search while the score still improves."""
-    most, l2 = session.settings.max_active, last.fit.l2
+    """The point at beta, or at the larger beta where `max_active` is reached. Raises Stuck."""
+    most, active = session.settings.max_active, len(last.fit.features)
+    if most is not None and active >= most:
+        raise Stuck(_CAPPED, last.fit.l2)
+    # A ridge that one beta needed would bias the smaller ones, but failing is slow when p is large.
+    l2 = solver.first.fit.l2 if active <= _SMALL else last.fit.l2
     point = with_ridge(
         lambda ridge: solver.solve(beta, ridge, last, most),
         l2,
-        lambda: ridges_above(session, l2) if improving else [],
+        lambda: ridges_above(session, l2) if improving or active <= _SMALL else [],
     )
-    if most is not None and len(point.fit.features) > most:
-        raise Stuck("it needs more features than max_active allows", l2)
-    return point
+    if most is None or len(point.fit.features) <= most:
+        return point
+    working = WorkingSet(session.problem, session.journal)
+    fit, _ = lars(working, beta, point.fit.l2, session.origin, most)
+    if fit.beta >= last.fit.beta * (1 - 1e-9):
+        raise Stuck(_CAPPED, fit.l2)
+    return Point(fit, solver.solve(fit.beta, fit.l2, last, most).folds)
 
 
 def score(problem: Problem, folds: Sequence[int], fits: Sequence[Sequence[Fit]]) -> np.ndarray:
@@ -98,6 +111,9 @@ def _best(scores: np.ndarray) -> int:
     return int(np.argmax(scores <= scores.min() * (1 + 1e-6)))
 
 
-def _enough(scores: np.ndarray, active: Sequence[int]) -> bool:
-    best = _best(scores)
-    return len(scores) - best > 3 and active[-1] > 2 * active[best] + 10
+def _enough(scores: np.ndarray, active: int) -> bool:
+    """Whether the last few points gained too little. A large support gets less patience."""
+    if active > _SMALL and len(scores) >= _POINTS_WHEN_LARGE:
+        return True
+    patience = 4 if active <= _SMALL else 2
+    return len(scores) > patience and scores.min() >= (1 - _GAIN) * scores[:-patience].min()
