@@ -83,6 +83,7 @@ def find(role: str, names: Iterable[str]) -> str | None:
     return next((present[usual] for usual in USUAL[role] if usual in present), None)
 
 
+@lru_cache(maxsize=2**18)
 def state_key(name: str) -> tuple[tuple[str, ...], bool]:
     """What a state column and its next-state column share, and whether this is the next."""
     parts = list(words(name))

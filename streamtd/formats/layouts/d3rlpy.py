@@ -53,7 +53,7 @@ def version_2(path: Path, file: h5py.File) -> Table:
         column, _, part = key.partition(".")
         return hdf5.array_at(file, f"{column}_{number}" + f"_{part}" * bool(part))
 
-    def episodes() -> Iterator[Episode]:
+    def episodes(wanted: object) -> Iterator[Episode]:
         return ((f"episode {number}", partial(array, number)) for number in range(count))
 
     counter = hdf5.array_at(file, "num_episodes")

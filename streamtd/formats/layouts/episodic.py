@@ -14,6 +14,8 @@ from streamtd.formats.table import Chunk, Field, Table, chunk_rows, quoted
 
 # An episode's name, and a function that gives its array of some name, or None.
 Episode: TypeAlias = tuple[str, Callable[[str], Array | None]]
+# Lists the episodes, told which of their arrays will be asked for.
+Episodes: TypeAlias = Callable[[Collection[str]], Iterator[Episode]]
 EPISODE, IS_LAST = "episode", "is_last"
 
 
@@ -21,7 +23,7 @@ def episodic_table(
     path: Path,
     name: str,
     first: Arrays,
-    episodes: Callable[[], Iterator[Episode]],
+    episodes: Episodes,
     count: int,
     with_final: Collection[str] | None = None,
     numbered: bool = True,
@@ -62,7 +64,7 @@ class _Joiner:
         self,
         path: Path,
         fields: dict[str, Field],
-        episodes: Callable[[], Iterator[Episode]],
+        episodes: Episodes,
         clock: str,
         with_final: set[str],
         numbered: bool,
@@ -74,7 +76,7 @@ class _Joiner:
         size = chunk_rows(self.fields[key] for key in wanted)
         pieces: dict[str, list[np.ndarray]] = {key: [] for key in wanted}
         held = 0
-        for number, episode in enumerate(self.episodes()):
+        for number, episode in enumerate(self.episodes({self.clock, *wanted})):
             clock = self._array(episode, self.clock)
             steps = len(clock)
             arrays = {key: self._column(episode, number, key, clock) for key in wanted}
@@ -90,7 +92,7 @@ class _Joiner:
             yield {key: np.concatenate(parts) for key, parts in pieces.items()}
 
     def locate(self, row: int) -> str:
-        for episode in self.episodes():
+        for episode in self.episodes({self.clock}):
             rows = len(self._array(episode, self.clock)) + bool(self.with_final)
             if row < rows:
                 break

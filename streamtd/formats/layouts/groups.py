@@ -37,7 +37,7 @@ def group_at(file: h5py.File, name: str) -> h5py.Group:
 
 
 def table_of(path: Path, file: h5py.File, groups: list[str], options: ReadOptions) -> Table:
-    def episodes() -> Iterator[Episode]:
+    def episodes(wanted: object) -> Iterator[Episode]:
         return ((name, partial(hdf5.array_at, group_at(file, name))) for name in groups)
 
     first = hdf5.arrays_of(group_at(file, groups[0]))

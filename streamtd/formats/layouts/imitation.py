@@ -48,7 +48,7 @@ def table_of(path: Path, container: str, arrays: Arrays) -> Table:
             rows=lambda a, b: whole.rows(start + a, start + b),
         )
 
-    def episodes() -> Iterator[Episode]:
+    def episodes(wanted: object) -> Iterator[Episode]:
         return ((f"episode {number}", partial(array, number)) for number in range(count))
 
     first = {key: array(0, key) for key in expected if key in arrays}

@@ -45,7 +45,7 @@ def hdf5_table(path: Path, file: h5py.File) -> Table:
     def array(group: h5py.Group, key: str) -> Array | None:
         return hdf5.array_at(group, stored[key])
 
-    def episodes() -> Iterator[Episode]:
+    def episodes(wanted: object) -> Iterator[Episode]:
         return ((name, partial(array, groups.group_at(file, name))) for name in names)
 
     names = groups.episode_groups(file)

@@ -1,6 +1,6 @@
 """Typed records (Parquet, Arrow or JSON) as a table: a step a row, or a run of steps a row."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -195,15 +195,15 @@ def _run_table(
             raise DataError(f"{place}: {quoted([key])} {bad.problem}") from None
         return Array.of(found if values is not cell else found.reshape(()))
 
-    def episodes(keys: Sequence[str] = tuple(fields)) -> Iterator[Episode]:
-        row = 0
+    def episodes(wanted: Collection[str]) -> Iterator[Episode]:
+        keys, row = [key for key in fields if key in wanted], 0
         for chunk in _columns(source, keys, _RUNS_AT_A_TIME):
             for at in range(len(chunk[keys[0]])):
                 yield source.locate(row), partial(array, row, chunk, at)
                 row += 1
 
     first = {}
-    _, get = next(episodes())
+    _, get = next(episodes(fields))
     for key in fields:
         try:
             first[key] = get(key)
