@@ -17,6 +17,7 @@ _HOMES = {
     "lars_path": "evaluation",
     "load_model": "model",
     "open_store": "store",
+    "profile": "profiling",
     "report": "reporting",
     "simulate": "simulation",
     "solve": "evaluation",

@@ -1,7 +1,5 @@
 """Where a command keeps its checkpoint, and what it says when it is stopped."""
 
-import signal
-import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,15 +43,10 @@ def usable_checkpoint(given: Path | None, default: Path, resume: bool) -> Path |
 
 @contextmanager
 def resumable(checkpoint: Path | None) -> Iterator[None]:
-    """Take SIGTERM, which job queues send, as Ctrl-C. After either, say how to go on."""
-    can_catch = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if can_catch else None
+    """After Ctrl-C, say how to go on."""
     try:
         yield
     except KeyboardInterrupt:
         if checkpoint is not None and checkpoint.exists():
             note(f"progress is saved in {checkpoint}; to go on, run the same command with --resume")
         raise
-    finally:
-        if before is not None:
-            signal.signal(signal.SIGTERM, before)
