@@ -87,7 +87,7 @@ def coverage_slice(model: Model) -> Slice:
         )
     columns = table["columns"].tolist()
     edges = [
-        _edges(low, high, cells, False)
+        _edges(low, high, cells, discrete=low % 1 == 0 and cells == high - low + 1 > 1)
         for low, high, cells in zip(table["low"], table["high"], table["counts"].shape[1:])
     ]
     names = [column_name(model, column) for column in columns]
