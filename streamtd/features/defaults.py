@@ -10,7 +10,7 @@ _GRIDS = {
     1: "rbf:2,4,8,16,32,64",
     2: "rbf:2,4,8,16,32",
     3: "rbf:2,4,8,12",
-    4: "rbf:2,3,5",
+    4: "fourier:2+rbf:3,5:pairs",
     5: "rbf:2,3+rbf:5:pairs",
     6: "rbf:2,3+rbf:5:pairs",
 }
