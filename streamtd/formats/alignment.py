@@ -26,21 +26,20 @@ def aligned(log: Log, chunks: Iterable[Rows]) -> Iterator[Rows]:
     sides = _sides(log, head)
     arriving = [role for role, side in sides.items() if side == "arriving"]
     log.sides = {role: side or "leaving" for role, side in sides.items()}
-    unproven = {role for role, side in sides.items() if side is None}
-    after_closing, episodes = False, 0
+    assumed = [role for role, side in sides.items() if side is None]
+    after_closing, episodes, blank_ends = False, 0, 0
     for rows, following in with_following(_numbered(chain([head], chunks))):
         closing = rows["closing"] | _closing(log, rows, following, arriving)
         first = rows["first"] | shifted(closing, after_closing)
         after_closing, episodes = closing[-1], episodes + int(first.sum())
         _require_last(log, rows, following, closing)
-        if unproven or log.options.reward_row is None:
-            unproven -= _proven(log, rows, closing, arriving)
-        if unproven and episodes > _ENOUGH_EPISODES:
+        blank_ends += _blank_ends(log, rows, closing | following["first"], arriving)
+        if assumed and episodes > max(_ENOUGH_EPISODES, 2 * blank_ends):
             break
         moved = [key for role in arriving for key in _TRAVEL_TOGETHER[role] if key in rows]
         yield rows | {key: following[key] for key in moved} | {"closing": closing, "first": first}
-    if unproven:
-        raise _question(log, sorted(unproven))
+    if assumed and episodes > 2 * blank_ends:  # a stray blank shows nothing
+        raise _question(log, assumed)
 
 
 def _numbered(chunks: Iterable[Rows]) -> Iterator[Rows]:
@@ -68,7 +67,7 @@ def _sides(log: Log, head: Rows) -> dict[str, str | None]:
 
 def _closing(log: Log, rows: Rows, following: Rows, arriving: list[str]) -> np.ndarray:
     closing = np.zeros(len(rows["row"]), bool)
-    has_ids = "episode" in log.roles
+    has_ids = _has_ids(log)
     if arriving:
         closing |= following["first"]
     if "reward" in arriving:  # the flags come with the reward
@@ -92,10 +91,10 @@ def _no_reward(rows: Rows, arriving: list[str]) -> np.ndarray | bool:
 
 def _require_last(log: Log, rows: Rows, following: Rows, closing: np.ndarray) -> None:
     """A blank in the middle of an episode is a missing value, not an end."""
-    if "episode" not in log.roles and "step" not in log.roles:
+    if not _has_ids(log) and "step" not in log.roles:
         return
     middle = closing & ~(rows["closing"] | flagged(rows) | following["first"])
-    if "episode" not in log.roles:  # a step count may run on through episodes
+    if not _has_ids(log):  # a step count may run on through episodes
         middle &= "reward" not in rows or "action" not in rows
     if middle.any():
         role = "action" if "action" in rows else "reward"
@@ -106,19 +105,21 @@ def _require_last(log: Log, rows: Rows, following: Rows, closing: np.ndarray) ->
         )
 
 
-def _proven(log: Log, rows: Rows, closing: np.ndarray, arriving: list[str]) -> set[str]:
-    """The roles that blanks on final rows show to be leaving."""
-    if not log.table.blanks or "closing" in log.roles:
-        return set()
-    no_action = closing & blank(rows["action"]) if "action" in rows else closing & False
-    proven = {"action"} if no_action.any() else set()
-    if "reward" in arriving:
-        return proven
-    if "reward" not in rows:
-        return proven | {"reward"} if proven else proven
-    if (lost := no_action & (np.abs(rows["reward"]) > 0)).any():
-        raise _question(log, ["reward"], rows["row"][lost][0])
-    return {"action", "reward"} if proven or np.isnan(rows["reward"]).any() else set()
+def _blank_ends(log: Log, rows: Rows, last: np.ndarray, arriving: list[str]) -> int:
+    """How many last rows have a blank, which shows that their roles leave the state."""
+    if not log.table.blanks:
+        return 0
+    blanks = {role: last & blank(rows[role]) for role in _TRAVEL_TOGETHER.keys() & rows.keys()}
+    if len(blanks) == 2 and "reward" not in arriving and log.options.reward_row is None:
+        lost = blanks["action"] & (np.abs(rows["reward"]) > 0) & ~rows["closing"]
+        if lost.any():
+            raise _question(log, ["reward"], rows["row"][lost][0])
+    return int(np.sum(np.logical_or.reduce([blanks[r] for r in blanks if r not in arriving])))
+
+
+def _has_ids(log: Log) -> bool:
+    """Whether the rows' episodes are known, if only as the one of --episode none."""
+    return "episode" in log.roles or (log.options.episode is not None and "stream" not in log.roles)
 
 
 def _question(log: Log, unsettled: list[str], row: int | None = None) -> DataError:

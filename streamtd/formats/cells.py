@@ -121,7 +121,9 @@ def plain(values: pa.Array) -> pa.Array:
     """The values without an extension type or a dictionary around them."""
     if isinstance(values, pa.ExtensionArray):
         return plain(values.storage)
-    return values.dictionary_decode() if isinstance(values, pa.DictionaryArray) else values
+    if isinstance(values, pa.DictionaryArray):
+        return plain(values.dictionary_decode())
+    return values.cast(pa.string()) if isinstance(values, pa.StringViewArray) else values
 
 
 def _is_text(values: pa.Array) -> bool:

@@ -60,6 +60,17 @@ def test_without_blanks_the_user_says_which_row_holds_the_action(path):
     assert_holds(ingested(path, action_row="arriving"), LOG)
 
 
+def test_a_stray_blank_does_not_show_which_row_holds_the_action(path):
+    rows = step_rows(LOG, "arriving", "arriving", blank=0)
+    rows[-1]["reward"] = ""
+    assert_refused(save_csv(path, rows), "--action-row")
+
+
+def test_a_blank_does_not_split_one_long_episode(path):
+    path.write_text("x,reward\n1,1\n2,\n3,1\n4,\n")
+    assert_refused(path, "line 3: column 'reward' is blank", episode="none")
+
+
 def test_a_reward_beside_a_blank_action_is_not_lost(path):
     rows = step_rows(LOG, "leaving", "arriving")
     save_csv(

@@ -57,7 +57,9 @@ def version_2(path: Path, file: h5py.File) -> Table:
         return ((f"episode {number}", partial(array, number)) for number in range(count))
 
     counter = hdf5.array_at(file, "num_episodes")
-    matches = filter(None, (re.fullmatch(r"([a-z_]+)_0(?:_(\d+))?", key) for key in file))
+    matches = filter(
+        None, (re.fullmatch(r"([a-z_]+)_0(?:_(\d+))?", key) for key in hdf5.names_in(file))
+    )
     keys = [match[1] + f".{match[2]}" * bool(match[2]) for match in matches]
     first = {key: found for key in keys if (found := array(0, key)) is not None}
     if counter is None or not first:

@@ -142,7 +142,7 @@ def _is_data(row: list[str]) -> bool:
     values = [cell.strip() for cell in row if cell.strip() and not _is_name(cell)]
     counting = [str(number) for number in range(len(values))]
     names = len(row) - row.count("") - len(values)
-    return len(values) > names and not (names > 1 and values == counting)
+    return len(values) > names and not (names and values == counting)
 
 
 def _names(layout: _Layout) -> list[str]:

@@ -22,7 +22,7 @@ def episode_groups(file: h5py.File) -> list[str]:
     """The paths of the episodes, in numeric order."""
     for parent in ("", "data", "episodes", "trajectories"):
         if isinstance(group := hdf5.member(file, parent), h5py.Group):
-            found = sorted(filter(_NUMBERED.fullmatch, group), key=natural_order)
+            found = sorted(filter(_NUMBERED.fullmatch, hdf5.names_in(group)), key=natural_order)
             if found and not isinstance(hdf5.member(group, found[0]), h5py.Dataset):
                 return [f"{parent}/{name}".lstrip("/") for name in found]
     return []

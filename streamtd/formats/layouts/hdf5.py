@@ -41,6 +41,11 @@ def member(group: h5py.Group, name: str, depth: int = 0) -> h5py.HLObject | Arra
     return found
 
 
+def names_in(group: h5py.Group) -> list[str]:
+    """h5py gives a name that is not UTF-8 as bytes. No option could name it."""
+    return [name for name in group if isinstance(name, str)]
+
+
 def array_at(group: h5py.Group, name: str) -> Array | None:
     found = member(group, name)
     if isinstance(found, h5py.Dataset):
@@ -68,7 +73,7 @@ def _collect(group: h5py.Group, prefix: str, arrays: dict[str, Array], seen: set
     if prefix.count("/") > _DEEPEST:
         raise DataError(f"{group.file.filename}: groups nest over {_DEEPEST} deep; flatten them")
     seen.add(group.id)
-    for name in group:
+    for name in names_in(group):
         if isinstance(found := member(group, name), h5py.Group):
             _collect(found, f"{prefix}{name}/", arrays, seen)
         elif isinstance(found, h5py.Dataset | Array):
@@ -78,7 +83,10 @@ def _collect(group: h5py.Group, prefix: str, arrays: dict[str, Array], seen: set
 
 
 def _array(dataset: h5py.Dataset) -> Array:
-    shape, dtype = dataset.shape or (), dataset.dtype
+    try:
+        shape, dtype = dataset.shape or (), dataset.dtype
+    except (TypeError, ValueError) as error:
+        return Array.unreadable(f"has a type that NumPy lacks ({error}); save it as numbers")
     source = dataset.asstr() if h5py.check_string_dtype(dtype) else dataset
     problem = _problem(dataset)
     if dtype.kind == "O" and source is dataset:

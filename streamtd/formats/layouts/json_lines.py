@@ -97,7 +97,9 @@ def _first_records(path: Path, start: str) -> list[dict[str, Any]]:
 
 def _member_types(objects: list[dict[str, Any]], depth: int) -> dict[str, str]:
     """DuckDB's type for each key. Ids stay text, since a double would round them."""
-    keys = {key.lower(): key for record in objects for key in record if key}.values()
+    keys = dict.fromkeys(key for record in objects for key in record if key)
+    if len(set(map(str.lower, keys))) < len(keys):
+        raise OSError(f"some of the keys {quoted(keys)} differ only in letter case; rename them")
     found: dict[str, str] = {}
     for key in keys:
         is_id = names.find("episode", [key]) or names.words(key)[-1:] == ("id",)
