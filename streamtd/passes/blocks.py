@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from streamtd.features.base import Dictionary
-from streamtd.passes import products
 from streamtd.passes.chunk import Chunk
 from streamtd.passes.job import Job, Sums
+from streamtd.passes.products import Factor, Matrix, Sparse, Total, differences
 from streamtd.passes.td import TD, Steps, trace_back
 
 CONSTANTS = "constants"  # the group of the intercepts; as columns, the rewards follow them
@@ -71,24 +70,16 @@ class Blocks(Job):
         steps = self.td.steps(chunk)
         lefts, rights = self._sides(chunk, steps, sums)
         for pool, action, rows in self._row_groups(chunk, steps):
-            right_rows = {
-                key: products.Factor.of(m, rows, chunk.n) for key, (_, m) in rights.items()
-            }
+            right_rows = {key: Factor(matrix, rows) for key, (_, matrix) in rights.items()}
             for left, (part, matrix) in lefts.items():
                 mine = part.actions == action
-                if not mine.any():
-                    continue
-                factor = products.Factor.of(matrix, rows, chunk.n, part.sources[mine])
+                factor = Factor(matrix, rows, part.sources[mine])
                 for right, other in right_rows.items():
-                    if (left[0], right[0]) in self.pairs:
+                    if len(factor.features) and (left[0], right[0]) in self.pairs:
                         key = left, right, pool, action
                         if key not in sums.cells:
-                            total = products.Total(factor, other)
-                            sums.cells[key] = (
-                                total,
-                                part.positions[mine],
-                                rights[right][0].positions,
-                            )
+                            places = part.positions[mine], rights[right][0].positions
+                            sums.cells[key] = Total(factor, other), *places
                         sums.cells[key][0].add(factor, other)
 
     def finish(self, sums: Sums) -> Sums:
@@ -100,46 +91,39 @@ class Blocks(Job):
         }
         while sums.cells:
             (left, right, pool, _), (total, rows, columns) = sums.cells.popitem()
-            block = result[f"{left[0]} {right[0]}"][pool]
-            block[products.crossing(rows, columns)] = total.matrix()
+            total.place(result[f"{left[0]} {right[0]}"][pool], rows, columns)
         return result
 
-    def _row_groups(
-        self, chunk: Chunk, steps: Steps
-    ) -> Iterator[tuple[int, int, np.ndarray | None]]:
+    def _row_groups(self, chunk: Chunk, steps: Steps) -> Iterator[tuple[int, int, np.ndarray]]:
         """The rows of each pool and action, so that a Q-feature's zeros are never multiplied."""
         cells = self.pools[self.td.fold_of_rows(chunk)] * self.td.actions + steps.actions
-        if (cells == cells[0]).all():
-            groups = [(cells[0], None)]
-        else:
-            groups = [(cell, np.flatnonzero(cells == cell)) for cell in np.unique(cells)]
-        for cell, rows in groups:
-            if cell >= 0:
-                yield *divmod(int(cell), self.td.actions), rows
+        for cell in np.flatnonzero(np.bincount(cells[cells >= 0])).tolist():
+            yield *divmod(cell, self.td.actions), np.flatnonzero(cells == cell)
 
     def _sides(self, chunk: Chunk, steps: Steps, carries: Sums) -> tuple[dict, dict]:
         """By group and panel: the state features, and the (traced) differences φ − γφ′."""
         actions = np.arange(self.td.actions)
-        change = steps.here - steps.there
-        rewards = steps.weights * chunk.rewards - self.offset @ change
-        lefts: dict[tuple[str, int], tuple[_Part, np.ndarray | csr_array]] = {
+        constants = steps.here - steps.there
+        rewards = steps.weights * chunk.rewards - self.offset @ constants
+        lefts: dict[tuple[str, int], tuple[_Part, Matrix]] = {
             (CONSTANTS, 0): (_Part(actions, actions, 0 * actions), np.ones((1, chunk.n)))
         }
         columns = _Part(np.arange(len(actions) + 1), actions, actions)
-        rights = {(CONSTANTS, 0): (columns, np.vstack([change, rewards]))}
+        rights: dict[tuple[str, int], tuple[_Part, Matrix]] = {
+            (CONSTANTS, 0): (columns, np.vstack([constants, rewards]))
+        }
         wanted = {right for _, right in self.pairs}
         for name, (selection, *_) in self.groups.items():
-            for number, (positions, matrix) in enumerate(selection.panels(chunk.states)):
+            for number, (positions, panel) in enumerate(selection.panels(chunk.states)):
+                matrix = panel if isinstance(panel, np.ndarray) else Sparse.of(panel)
                 part = self._part(name, number, positions)
                 lefts[name, number] = part, matrix
                 if name in wanted:
-                    differences = products.differences(
-                        matrix, part.actions, part.sources, chunk, steps
-                    )
-                    rights[name, number] = part, differences
+                    change = differences(matrix, part.actions, part.sources, chunk, steps)
+                    rights[name, number] = part, change
         if steps.decay is not None:
             for key, (part, matrix) in rights.items():
-                dense = matrix if isinstance(matrix, np.ndarray) else matrix.T.toarray(order="C")
+                dense = matrix if isinstance(matrix, np.ndarray) else matrix.dense()
                 trace_back(dense, steps.decay, carries.setdefault(str(key), np.zeros(len(dense))))
                 rights[key] = part, dense
         return lefts, rights
@@ -160,4 +144,4 @@ class _Workspace(dict[str, np.ndarray]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.cells: dict[tuple, tuple[products.Total, np.ndarray, np.ndarray]] = {}
+        self.cells: dict[tuple, tuple[Total, np.ndarray, np.ndarray]] = {}

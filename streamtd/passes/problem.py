@@ -18,6 +18,7 @@ from streamtd.memory import require
 from streamtd.passes.blocks import CONSTANTS, Blocks
 from streamtd.passes.correlations import Correlations, Drift, Squares
 from streamtd.passes.policies import GreedyPolicy, Policy
+from streamtd.passes.products import gather
 from streamtd.passes.runner import Runner
 from streamtd.passes.switches import FirstSwitch
 from streamtd.passes.td import ALL_ROWS, TD, Census
@@ -45,9 +46,12 @@ class Block(NamedTuple):
     inverse: np.ndarray  # of A[intercepts, intercepts]
 
     def restricted(self, keep: np.ndarray) -> "Block":
+        matrix = np.empty((len(self.matrix), len(keep), len(keep)))
+        for whole, part in zip(self.matrix, matrix):
+            gather(whole, keep, keep, part)
         return self._replace(
             features=self.features[keep],
-            matrix=self.matrix.take(keep, axis=1).take(keep, axis=2),
+            matrix=matrix,
             b=self.b[:, keep],
             lift=self.lift[:, :, keep],
             coupling=self.coupling[:, keep],

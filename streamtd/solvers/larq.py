@@ -6,9 +6,9 @@ import numpy as np
 
 from streamtd.checkpoint import Journal
 from streamtd.passes.problem import Problem
-from streamtd.solvers.block import solve_regular
 from streamtd.solvers.fits import CERTIFIED, Fit
 from streamtd.solvers.stepper import Stepper
+from streamtd.solvers.systems import solve_regular
 from streamtd.solvers.working_set import WorkingSet, recheck
 
 _CANDIDATES = 24

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtd.passes.problem import NONE
-from streamtd.solvers.block import step_limit
 from streamtd.solvers.fits import CERTIFIED, Fit, Stretch, Stuck, positions
 from streamtd.solvers.lctd import lctd
 from streamtd.solvers.screening import blocking, screen
@@ -15,6 +14,7 @@ from streamtd.solvers.stepper import End, Knots, Stepper
 from streamtd.solvers.working_set import WorkingSet, recheck
 
 _FEWEST_KNOTS = 512  # followed before they are proved
+_KNOTS_A_FEATURE = 20  # a path with more is taken to have no end
 
 _REASONS = {
     End.RAY: "the path leaves on a ray",
@@ -59,7 +59,7 @@ def lars(
             continue
         if End(end) is End.TARGET:
             break
-        if End(end) is not End.PAUSED or knots > step_limit(widest):
+        if End(end) is not End.PAUSED or knots > _KNOTS_A_FEATURE * (widest + 50):
             raise Stuck(_REASONS[End(end)], l2, trail)
     last = trail[-1]
     used = np.flatnonzero(last.weights[-1])

@@ -59,14 +59,13 @@ def _round(
 
 
 def _pivot(working: WorkingSet, variant: int, beta: float, l2: float, start: np.ndarray) -> Solved:
-    block = working.family(l2, variant)
+    block, systems = working.family(l2, variant), working.systems(l2, variant)
     if not len(start):
         return Solved(start, 0)
     with working.problem.runner.clock.phase("pivoting"):
-        pivoting_first = working.pivoting_fails < _PIVOTING_FAILS or beta == 0
-        if pivoting_first:
-            solved = block_pivoting(block, beta, start)
+        if working.pivoting_fails < _PIVOTING_FAILS or beta == 0:
+            solved = block_pivoting(block, beta, start, systems)
             working.pivoting_fails = working.pivoting_fails + 1 if solved.weights is None else 0
             if solved.weights is not None:
                 return solved
-        return lemke(block, beta, start)
+        return lemke(block, beta, start, systems)

@@ -6,8 +6,8 @@ import numpy as np
 
 from streamtd.memory import require
 from streamtd.passes.problem import NONE
-from streamtd.solvers.block import solve_any, solve_regular
 from streamtd.solvers.fits import CERTIFIED, Fit, Stuck, positions, strongest
+from streamtd.solvers.systems import solve_any, submatrix
 from streamtd.solvers.working_set import WorkingSet
 
 _MENDING_ROUNDS = 3
@@ -30,7 +30,7 @@ def refit(working: WorkingSet, features: np.ndarray, beta: float, l2: float) -> 
     def solve() -> Fit:
         family, weights = working.family(l2), np.zeros(len(working.features))
         with working.problem.runner.clock.phase("pivoting"):
-            weights[chosen] = solve_any(family.matrix[chosen][:, chosen], family.b[chosen])
+            weights[chosen] = solve_any(submatrix(family.matrix, chosen, chosen), family.b[chosen])
         (fit,) = working.check(weights[None], [0], beta, l2, support_only=True)
         unweighted = fit.strengths[np.isin(fit.candidates, features)].max(initial=0)
         return fit._replace(violation=max(fit.violation, unweighted / working.problem.unit))
@@ -73,16 +73,16 @@ def _greedy_steps(
 ) -> tuple[Fit, np.ndarray, np.ndarray]:
     """Guess the next steps from the working set alone, and keep those that all features confirm."""
     family, features = working.family(fit.l2), working.features
-    order, supports, points = np.argsort(features), [support], []
+    order, supports = np.argsort(features), [support]
+    points: list[np.ndarray] = []
     pick = _pick(fit, np.r_[support, refused], threshold)
     while pick >= 0 and len(points) < most:
         chosen = positions(np.r_[supports[-1], pick], features)
-        solution = solve_regular(family.matrix[chosen][:, chosen], family.b[chosen])
+        solution = working.systems(fit.l2).solve(family.matrix, chosen, family.b)
         if solution is None:
             break
         supports.append(features[chosen])
-        points.append(np.zeros(len(features)))
-        points[-1][chosen] = solution
+        points.append(solution)
         strengths = np.abs(family.b - family.matrix @ points[-1])
         strengths[np.isin(features, np.r_[supports[-1], refused])] = 0
         best = order[strongest(strengths[order], 1, family.unit)[0]]

@@ -8,9 +8,9 @@ from streamtd.checkpoint import Journal
 from streamtd.passes.problem import NONE, Block, Problem
 from streamtd.solvers.fits import Fit, breaches, positions, strongest
 from streamtd.solvers.stepper import Homotopy
+from streamtd.solvers.systems import Systems
 
-_FEWEST_CANDIDATES = 256
-_NEAR = 0.8  # of beta; a feature this strong may well enter once the weights move
+_FEWEST_CANDIDATES = 192
 
 
 class WorkingSet:
@@ -21,6 +21,7 @@ class WorkingSet:
         self.features = NONE
         self.pivoting_fails = 0  # block pivoting's recent failures; many make it not worth trying
         self._block: Block | None = None
+        self._systems: dict[int, tuple[float, Systems]] = {}
 
     def under(self, problem: Problem) -> "WorkingSet":
         """An empty working set for a related problem."""
@@ -36,9 +37,9 @@ class WorkingSet:
 
     def cover(self, fits: Sequence[Fit], beta: float, prune: bool = True) -> int:
         """Take in the fits' supports and strong candidates; drop the rest if they are many."""
-        strong = [fit.candidates[fit.strengths >= _NEAR * beta] for fit in fits]
+        strong = [fit.candidates[fit.strengths >= _near(fit, beta)] for fit in fits]
         wanted = np.unique(np.concatenate([*(fit.features for fit in fits), *strong]))
-        if prune and len(self.features) > 1.5 * len(wanted) + _FEWEST_CANDIDATES:
+        if prune and len(self.features) > 1.2 * len(wanted) + 64:
             self.features = self.features[np.isin(self.features, wanted)]
         return self.add(wanted)
 
@@ -52,6 +53,7 @@ class WorkingSet:
                 prefix = self.features[: len(known) if known.all() else known.argmin()]
                 if not np.array_equal(prefix, block.features):
                     block = block.restricted(positions(prefix, block.features))
+                    self._systems.clear()
             new = self.features[0 if block is None else len(block.features) :]
             self._block = self.problem.extend(block, new) if block is None or len(new) else block
         assert self._block is not None
@@ -65,6 +67,12 @@ class WorkingSet:
             matrix = matrix.copy()
             matrix.flat[:: len(matrix) + 1] += l2
         return Homotopy(matrix, block.b[variant], self.features, self.problem.unit)
+
+    def systems(self, l2: float, variant: int = 0) -> Systems:
+        """The solver for `family`'s matrix, with the factors that it last computed."""
+        if variant not in self._systems or self._systems[variant][0] != l2:
+            self._systems[variant] = l2, Systems()
+        return self._systems[variant][1]
 
     def intercepts(self, weights: np.ndarray, variant: int = 0) -> np.ndarray:
         """The intercepts that go with weights on the working set (one vector, or one a row)."""
@@ -101,6 +109,11 @@ class WorkingSet:
             )
 
 
+def _near(fit: Fit, beta: float) -> float:
+    """The |c| from which a feature may well enter. The worse the fit, the further c will move."""
+    return max(0.8 * beta, beta - 0.3 * abs(fit.strengths.max(initial=0) - beta))
+
+
 def certify(
     problem: Problem, fit: Fit, c: np.ndarray, intercept_breach: float, support_only: bool = False
 ) -> Fit:
@@ -113,7 +126,7 @@ def certify(
     strengths = np.abs(c, out=c)
     strengths[fit.features] = -1.0
     worst = np.max([on / problem.unit, (strengths.max() - limit) / problem.unit, intercept_breach])
-    count = max(_FEWEST_CANDIDATES, len(fit.features))
+    count = max(_FEWEST_CANDIDATES, len(fit.features) // 2)
     candidates = strongest(strengths, count, problem.unit)
     violation = float(np.nan_to_num(worst, nan=np.inf))
     problem.runner.on_check(fit.beta, len(fit.features), violation)
