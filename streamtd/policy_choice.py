@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,9 @@ from streamtd.solvers.fits import Fit
 from streamtd.solvers.folds import FoldSolver, Point
 from streamtd.solvers.methods import with_ridge
 
-MANY_FEATURES = 500  # from here on, a smaller beta is only tried while the score clearly improves
+MANY_FEATURES = 500  # from here on, a smaller beta is only tried while it makes a clear difference
 _CLEARLY = 3.0  # standard errors
+_NOTABLY = 0.1  # of the score
 _ROLLOUTS = 20
 _ROLLOUT_SEED = 2**31  # far from the seeds that a user will test the chosen policy on
 
@@ -48,11 +50,9 @@ class Judge(ABC):
 
     def enough(self) -> bool:
         """Whether a smaller beta is unlikely to repay its cost."""
-        active = len(self._fits[-1].features)
-        if active >= MANY_FEATURES:
-            return not self._clearly_worse(than=-1)[-2]
-        overfitted = active > len(self.session.log) / 4
-        return overfitted and bool(self._clearly_worse(than=self._best())[-1])
+        before, last = self._scores()[-2:]
+        least = max(_CLEARLY * self._errors(than=-1)[-2], _NOTABLY * abs(before))
+        return len(self._fits[-1].features) >= MANY_FEATURES and abs(last - before) <= least
 
     def table(self) -> dict[str, np.ndarray]:
         """`error` is the standard error of each score's difference from the best."""
@@ -74,10 +74,6 @@ class Judge(ABC):
         excess -= excess.sum(axis=1, keepdims=True) * self._mass / self._mass.sum()
         return np.sqrt((excess**2).sum(axis=1) * groups / max(groups - 1, 1)) / self._mass.sum()
 
-    def _clearly_worse(self, than: int) -> np.ndarray:
-        scores = self._scores()
-        return scores - scores[than] > _CLEARLY * self._errors(than) + 1e-9 * np.abs(scores).max()
-
 
 class ByRollouts(Judge):
     """The score is minus the mean return, from the same starts for every policy."""
@@ -91,6 +87,10 @@ class ByRollouts(Judge):
     def choice(self) -> int:
         return self._best()
 
+    def enough(self) -> bool:
+        past_best = self._best() < len(self._fits) - 1
+        return super().enough() or (past_best and len(self._fits[-1].features) >= MANY_FEATURES)
+
     def _measure(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
         model = self.session.model(fit)
         returns = self.session.journal.remember(
@@ -102,16 +102,32 @@ class ByRollouts(Judge):
 class ByBellmanError(Judge):
     """The score is the out-of-fold mean squared Bellman error.
 
-    It favours flat Q-functions, whose policies are poor, so it only vetoes: the choice is the
-    smallest beta that is not clearly worse than the best.
+    Where transitions are random it favours flat Q-functions, whose policies are poor. So it only
+    tells overfitting, and the choice is the smallest beta that does not overfit.
     """
 
     def __init__(self, session: Session, solver: str) -> None:
         super().__init__(session)
         self.omp = solver == "omp"
+        self._training: list[float] = []
 
     def choice(self) -> int:
-        return int(np.flatnonzero(~self._clearly_worse(than=self._best()))[-1])
+        return max(number for number in range(len(self._fits)) if not self._overfits(number))
+
+    def enough(self) -> bool:
+        crowded = len(self._fits[-1].features) >= min(MANY_FEATURES, len(self.session.log) / 10)
+        return super().enough() or (crowded and self._overfits(-1))
+
+    def table(self) -> dict[str, np.ndarray]:
+        return super().table() | {"training": np.array(self._training)}
+
+    def _overfits(self, number: int) -> bool:
+        """Whether it fits its own rows better than a larger beta does, and others clearly worse."""
+        scores, training = self._scores(), np.array(self._training)
+        round_off = 1e-9 * scores.max()
+        closer = training[number] < training - round_off
+        worse = scores[number] > scores + _CLEARLY * self._errors(than=number) + round_off
+        return bool((closer & worse)[:number].any())
 
     def _measure(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
         """Each fold evaluates the fit's own policy, so that all of them share their passes."""
@@ -129,6 +145,9 @@ class ByBellmanError(Judge):
                 partial(larger_ridges, problem, fit.l2),
             )
             folds = solver.refitted_folds(point) if settings.refit else point.folds
-        job = BellmanErrors(problem, solver.folds, folds)
-        squares, mass = session.journal.remember(lambda: list(problem.runner.run(job).values()))
-        return squares, mass
+        job = BellmanErrors(problem, fit, solver.folds, folds)
+        held_out, mass, training = session.journal.remember(
+            lambda: itemgetter("held_out", "mass", "training")(problem.runner.run(job))
+        )
+        self._training.append(float(training / mass.sum()))
+        return held_out, mass

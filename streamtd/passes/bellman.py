@@ -40,28 +40,31 @@ class MeanValues(_OfFits):
 
 
 class BellmanErrors(_OfFits):
-    """For each group of episodes, `squares`: Σ(r + γ·max Q(s′) − Q(s, a))², and `mass`: its weight.
+    """Weighted sums of (r + γ·max Q(s′) − Q(s, a))², and their weight, `mass`.
 
-    `fits[i]` was learnt without the fold `folds[i]`, and is the one that judges that fold's rows.
+    `held_out` has one sum for each group of episodes, where the rows of the fold `folds[i]` are
+    judged by `without[i]`, which did not learn from them. `training` is that of `fit` itself.
     """
 
-    def __init__(self, problem: Problem, folds: Sequence[int], fits: Sequence[Fit]) -> None:
-        super().__init__(problem, fits)
+    def __init__(
+        self, problem: Problem, fit: Fit, folds: Sequence[int], without: Sequence[Fit]
+    ) -> None:
+        super().__init__(problem, [fit, *without])
         assert problem.td.folds is not None
         self.groups = replace(problem.td.folds, count=_GROUPS)
-        self.judge = np.full(problem.td.folds.count, -1)
-        self.judge[folds] = np.arange(len(folds))
+        self.judge = np.zeros(problem.td.folds.count, np.int64)  # 0: the fold is not scored
+        self.judge[folds] = 1 + np.arange(len(folds))
         self.seen = problem.masses()[0] > 0
 
     def start(self) -> Sums:
-        return {"squares": np.zeros(_GROUPS), "mass": np.zeros(_GROUPS)}
+        return {"held_out": np.zeros(_GROUPS), "mass": np.zeros(_GROUPS), "training": np.zeros(())}
 
     def add(self, chunk: Chunk, sums: Sums) -> None:
-        steps, q = self.td.steps(chunk), self.q(chunk)
-        judge = self.judge[self.td.fold_of_rows(chunk)]
-        ahead = q[judge, :, chunk.successors][:, self.seen].max(axis=1)
-        here = q[judge, steps.actions, np.arange(chunk.n)]
-        errors = chunk.rewards + self.td.gamma * ahead * (steps.there[0] > 0) - here
-        weights, groups = steps.weights * (judge >= 0), self.groups.of_rows(chunk)
-        sums["squares"] += np.bincount(groups, weights * errors**2, _GROUPS)
+        steps, q, rows = self.td.steps(chunk), self.q(chunk), np.arange(chunk.n)
+        ahead = q[:, self.seen].max(axis=1)[:, chunk.successors] * (steps.there[0] > 0)
+        squares = (chunk.rewards + self.td.gamma * ahead - q[:, steps.actions, rows]) ** 2
+        judge, groups = self.judge[self.td.fold_of_rows(chunk)], self.groups.of_rows(chunk)
+        weights = steps.weights * (judge > 0)
+        sums["held_out"] += np.bincount(groups, weights * squares[judge, rows], _GROUPS)
         sums["mass"] += np.bincount(groups, weights, _GROUPS)
+        sums["training"] += weights @ squares[0]
