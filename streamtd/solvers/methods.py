@@ -15,18 +15,11 @@ METHODS = ("lctd", "lars", "lstd", "omp")
 
 
 def fixed_point(
-    method: str,
-    working: WorkingSet,
-    beta: float,
-    l2: float,
-    start: Fit,
-    most_active: int | None,
-    confirm: bool = True,
+    method: str, working: WorkingSet, beta: float, l2: float, start: Fit, most_active: int | None
 ) -> tuple[Fit, list[Stretch]]:
     """The method's certified answer and, from LARS-TD, its path. Raises Stuck.
 
-    LC-TD starts from `start`; the others start from zero. Without `confirm`, LC-TD gives up as soon
-    as it fails on its working set, which suits a caller who will raise the ridge.
+    LC-TD starts from `start`; the others start from zero.
     """
     if method == "lstd":
         return lstd(working, l2), []
@@ -38,8 +31,7 @@ def fixed_point(
             if most_active is None or len(fit.features) <= most_active:
                 return fit, []
         except Stuck:
-            if not confirm:  # which takes the path from zero, proved against all features
-                raise
+            pass  # only the path from zero, proved against all features, can confirm a failure
     fit, trail = lars(working, beta, l2, start, most_active)
     return fit, trail if method == "lars" else []
 
