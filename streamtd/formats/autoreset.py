@@ -86,8 +86,9 @@ class _FinalStates:
         self.recent = np.r_[self.recent[-_MOST_REMEMBERED:], _fingerprints(finals)]
         apart = np.flatnonzero(states[:, 0] != shifted(next_states[:, 0], self.previous))
         self.previous = next_states[-1, 0]
-        if len(apart):
-            found[apart] = np.isin(_fingerprints(states[apart]), self.recent)
+        if len(apart) and len(self.recent):
+            known, prints = np.sort(self.recent), _fingerprints(states[apart])
+            found[apart] = known.take(known.searchsorted(prints), mode="clip") == prints
         return found
 
 
