@@ -1,15 +1,13 @@
 """The `streamtd` command: its subcommands, and how it fails."""
 
-import signal
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
 from streamtd.cli import evaluate, ingest, predict, profile, report, simulate, solve
+from streamtd.cli.interrupts import interruptible
 from streamtd.cli.terminal import showing_notes
 from streamtd.errors import StreamTDError
 from streamtd.text import printable
@@ -53,7 +51,7 @@ def _top(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: 0 on success, 1 on an error, 2 on bad usage, 130 on Ctrl-C."""
     try:
-        with _sigterm_as_ctrl_c(), showing_notes():
+        with interruptible(), showing_notes():
             app(arguments, prog_name="streamtd")
     except (StreamTDError, ValueError, OSError) as error:
         _fail(f"error: {error}", 1)
@@ -61,18 +59,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if stop.code == 130:  # Typer turns KeyboardInterrupt into this exit
             _fail("interrupted", 130)
         raise
-
-
-@contextmanager
-def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """Job queues stop a command with SIGTERM; it too should save progress and tidy up."""
-    can_catch = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if can_catch else None
-    try:
-        yield
-    finally:
-        if before is not None:
-            signal.signal(signal.SIGTERM, before)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import streamtd as st
+from streamtd.cli.interrupts import interruptible
 
 OPTIONS = "--features rbf:2,4 --gamma 0.9 --beta-ratio 0.02"
 CHECKPOINT = Path("q.h5.checkpoint")
@@ -86,3 +87,23 @@ def test_a_read_only_folder_fails_only_a_checkpoint_that_was_asked_for(run, car_
     outcome = run("solve", car_store, OPTIONS)
     assert outcome.status == 0 and "no checkpoint is kept" in outcome.err
     assert "Permission denied" in run("solve", car_store, OPTIONS, "--checkpoint state").error
+
+
+def test_a_signal_in_a_finaliser_is_not_lost():
+    class Dying:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(KeyboardInterrupt), interruptible():
+        Dying()
+        for _ in range(1000):
+            time.sleep(0.01)
+
+
+def test_a_signal_in_a_callback_from_llvm_waits_for_its_end():
+    callback = {"__name__": "llvmlite.binding.executionengine", "signal": signal}
+    with pytest.raises(KeyboardInterrupt), interruptible():
+        exec("signal.raise_signal(signal.SIGTERM); finished = True", callback)
+        for _ in range(1000):
+            time.sleep(0.01)
+    assert callback["finished"]
