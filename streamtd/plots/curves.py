@@ -104,7 +104,7 @@ def iterations(model: Model, ax: Axes | None = None) -> Axes:
     ax.axhline(CERTIFIED, color=INK, linewidth=0.8, linestyle="--")
     ax.set(yscale="log", xlabel="policy", xlim=(0.5, len(turns) + 0.5))
     ax.set_ylabel("greedy violation (dashed: converged)", color=ACCENT)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     _support_axis(ax, turns, table["active"])
     return ax
 
@@ -125,4 +125,4 @@ def _support_axis(ax: Axes, places: np.ndarray, active: np.ndarray) -> None:
     right.spines["top"].set_visible(False)
     right.plot(places, active, color=MUTED, linewidth=1, drawstyle="steps-mid")
     right.set_ylabel("selected features", color=MUTED)
-    right.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    right.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))

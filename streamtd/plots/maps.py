@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from scipy.ndimage import binary_dilation
 
 from streamtd.linear import greedy
 from streamtd.model import Model
@@ -81,7 +82,7 @@ def coverage(model: Model, ax: Axes | None = None, greedy_only: bool = False) ->
     scale = LogNorm(1, max(by_action.sum(axis=0).max(), 10))
     shades = ListedColormap(colormaps["Blues"](np.linspace(0.25, 1)))
     image = _image(ax, view, np.ma.masked_equal(counts, 0), cmap=shades, norm=scale)
-    ax.figure.colorbar(image, ax=ax, label=f"{title} (white: none)")
+    ax.figure.colorbar(image, ax=ax, label=f"{title} (white: none)", format="{x:,.0f}")
     return ax
 
 
@@ -96,12 +97,12 @@ def _framed(ax: Axes | None, view: Slice) -> Axes:
     for axis, name in zip((ax.xaxis, ax.yaxis), view.names):
         axis.set_label_text(label(name))
         if view.discrete:
-            axis.set_major_locator(MaxNLocator(integer=True))
+            axis.set_major_locator(MaxNLocator("auto", integer=True))
     return ax
 
 
 def _image(ax: Axes, view: Slice, cells: np.ndarray, **style: Any) -> Any:
-    extent = (*view.extent, 0, 1)[:4]
+    extent: Any = (*view.extent, 0, 1)[:4]
     return ax.imshow(
         cells.T, origin="lower", extent=extent, aspect="auto", interpolation="nearest", **style
     )
@@ -109,8 +110,6 @@ def _image(ax: Axes, view: Slice, cells: np.ndarray, **style: Any) -> Any:
 
 def _fade_unvisited(ax: Axes, model: Model, view: Slice) -> None:
     """Wash out the cells with no logged state in or beside them: there the model extrapolates."""
-    from scipy.ndimage import binary_dilation
-
     table = model.tables.get("coverage")
     if table is None or table["columns"].tolist() != view.columns or view.discrete:
         return

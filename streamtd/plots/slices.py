@@ -100,7 +100,8 @@ def column_name(model: Model, column: int) -> str:
 
 def _known(model: Model) -> tuple[dict[int, tuple[float, float]], np.ndarray]:
     """The range of each column that has one, the best to draw first, and a central state."""
-    ranges, centre = {}, np.zeros(model.state_dim)
+    ranges: dict[int, tuple[float, float]] = {}
+    centre = np.zeros(model.state_dim)
     for part in parts_of(model.dictionary):
         if isinstance(part, BuiltIn):
             frame = part.frame
@@ -108,7 +109,8 @@ def _known(model: Model) -> tuple[dict[int, tuple[float, float]], np.ndarray]:
             centre[frame.columns] = (frame.low + frame.high) / 2
     if (table := model.tables.get("coverage")) is not None:
         counted = dict(zip(table["columns"].tolist(), zip(table["low"], table["high"])))
-        return counted | ranges | counted, table["centre"] * 1.0
+        others = {column: ends for column, ends in ranges.items() if column not in counted}
+        return counted | others, table["centre"] * 1.0
     return ranges, centre
 
 

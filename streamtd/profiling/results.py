@@ -65,12 +65,12 @@ class Profile:
             bottom.plot(sizes, bound, "--", color="grey", label="steepest in O(k + p²)")
             for ax in top, bottom:
                 ax.set(xscale="log", yscale="log")
-            bottom.set_xticks(sizes, [f"{size:,.0f}" for size in sizes])
+            bottom.set_xticks(sizes, [f"{size:,.0f}" for size in sizes], fontsize="small")
             bottom.set_xticks([], minor=True)
             bottom.set_xlabel(f"{axis}: {AXES[axis]}")
         for ax, unit in zip(grid[:, 0], ("seconds", "peak memory above idle (MB)")):
             ax.set_ylabel(unit)
-            ax.legend(fontsize="small", frameon=False)
+            ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, fontsize="small")
         return figure
 
     def save_plot(self, path: FilePath) -> None:

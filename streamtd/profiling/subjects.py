@@ -37,7 +37,7 @@ def built_in(workload: str, gamma: float, features: Sequence[str], k: Sequence[i
     if workload == "dense":
         return Subject(
             lambda m, columns: workloads.dense(m, columns, gamma),
-            [1_000, 2_000, 4_000, 8_000],
+            [2_000, 4_000, 8_000, 16_000],
             _widths(features or ["identity"], max(k, default=16_000), k),
             [50, 100, 200, 400],
         )
