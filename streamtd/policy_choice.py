@@ -108,7 +108,7 @@ class ByBellmanError(Judge):
 
     def __init__(self, session: Session, solver: str) -> None:
         super().__init__(session)
-        self.omp = solver == "omp"
+        self.solver = solver
         self._training: list[float] = []
 
     def choice(self) -> int:
@@ -133,18 +133,18 @@ class ByBellmanError(Judge):
         """Each fold evaluates the fit's own policy, so that all of them share their passes."""
         session, settings = self.session, self.session.settings
         problem = greedy_problem(session.problem, fit)
-        solver = FoldSolver(problem, session.journal, session.origin, self.omp)
+        solver = FoldSolver(problem, session.journal, session.origin, self.solver, settings.refit)
         if not solver.folds:
             raise DataError("the log is too short to choose beta from; give beta or env")
         folds = solver.first.folds
         if len(fit.features):
-            start = solver.first if self.omp else Point(fit, [fit] * len(folds))
+            start = solver.first if self.solver == "omp" else Point(fit, [fit] * len(folds))
             point = with_ridge(
                 lambda l2: solver.solve(fit.beta, l2, start, settings.max_active),
                 fit.l2,
                 partial(larger_ridges, problem, fit.l2),
             )
-            folds = solver.refitted_folds(point) if settings.refit else point.folds
+            folds = solver.candidates(point)
         job = BellmanErrors(problem, fit, solver.folds, folds)
         held_out, mass, training = session.journal.remember(
             lambda: itemgetter("held_out", "mass", "training")(problem.runner.run(job))
