@@ -12,14 +12,14 @@ from streamtd.passes.held_out import HeldOut
 from streamtd.passes.problem import Problem
 from streamtd.session import Session
 from streamtd.solvers.fits import Fit, Stuck
-from streamtd.solvers.folds import FoldSolver, Point
+from streamtd.solvers.folds import SMALL, FoldSolver, Point
 from streamtd.solvers.lars import lars
 from streamtd.solvers.methods import with_ridge
 from streamtd.solvers.working_set import WorkingSet
 
 GRID = np.geomspace(1, 1e-5, 41)  # in beta_max
 _POINTS_WHEN_LARGE = 25  # down to 1e-3
-_SMALL = 100  # active features, up to which a point costs little more than its passes
+_HUGE = 300  # from here on, one more point may cost as much as all before it
 _GAIN = 0.1  # of the score: less than this is not worth going on for
 _CAPPED = "it needs more features than max_active allows"
 _DAMPING = 0.1  # of the candidates' mean variance
@@ -50,7 +50,7 @@ def _search(session: Session) -> tuple[list[Fit], np.ndarray]:
     fits, scores = [origin], np.zeros(1)
     if not problem.beta_max:
         return fits, scores
-    solver = FoldSolver(problem, session.journal, origin, greedy=session.method == "omp")
+    solver = FoldSolver(problem, session.journal, origin, session.method, settings.refit)
     if not solver.folds:
         session.note("the log is too short to choose beta from, so no feature is used; give beta")
         return fits, scores
@@ -64,7 +64,7 @@ def _search(session: Session) -> tuple[list[Fit], np.ndarray]:
                 session.note(f"a beta below {fits[-1].beta:.3g} may be better, but {limit}")
             break
         fits.append(point.fit)
-        candidates.append(solver.refitted_folds(point) if settings.refit else point.folds)
+        candidates.append(solver.candidates(point))
         scores = session.journal.remember(partial(score, problem, solver.folds, candidates))
         if _enough(scores, len(point.fit.features)):
             break
@@ -79,11 +79,11 @@ def _next_point(
     if most is not None and active >= most:
         raise Stuck(_CAPPED, last.fit.l2)
     # A ridge that one beta needed would bias the smaller ones, but failing is slow when p is large.
-    l2 = solver.first.fit.l2 if active <= _SMALL else last.fit.l2
+    l2 = solver.first.fit.l2 if active <= SMALL else last.fit.l2
     point = with_ridge(
         lambda ridge: solver.solve(beta, ridge, last, most),
         l2,
-        lambda: ridges_above(session, l2) if improving or active <= _SMALL else [],
+        lambda: ridges_above(session, l2) if improving or active <= SMALL else [],
     )
     if most is None or len(point.fit.features) <= most:
         return point
@@ -113,7 +113,7 @@ def _best(scores: np.ndarray) -> int:
 
 def _enough(scores: np.ndarray, active: int) -> bool:
     """Whether the last few points gained too little. A large support gets less patience."""
-    if active > _SMALL and len(scores) >= _POINTS_WHEN_LARGE:
+    if active > SMALL and len(scores) >= _POINTS_WHEN_LARGE:
         return True
-    patience = 4 if active <= _SMALL else 2
+    patience = 4 if active <= SMALL else 2 if active <= _HUGE else 1
     return len(scores) > patience and scores.min() >= (1 - _GAIN) * scores[:-patience].min()

@@ -9,8 +9,8 @@ from streamtd.errors import DataError
 from streamtd.passes.problem import Problem
 from streamtd.passes.starts import Influence, Returns, StartFeatures
 from streamtd.passes.td import Folds
-from streamtd.solvers.block import solve_any
 from streamtd.solvers.fits import Fit
+from streamtd.solvers.systems import solve_any
 
 LEVEL = 0.95
 _GROUPS = 256  # episodes are summed into at most this many, so that memory is bounded

@@ -1,5 +1,6 @@
 """The fits of all the data and of every fold, followed together down a grid of beta."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,13 +9,15 @@ import numpy as np
 from streamtd.checkpoint import Journal
 from streamtd.passes.problem import NONE, Problem
 from streamtd.passes.td import ALL_ROWS
-from streamtd.solvers.block import solve_any
 from streamtd.solvers.fits import Fit, positions
 from streamtd.solvers.lctd import lctd
 from streamtd.solvers.lstd import omp
+from streamtd.solvers.systems import solve_any, submatrix
 from streamtd.solvers.working_set import WorkingSet
 
-SLACK = 0.1  # of beta: how far a fold's fit, which is only scored, may breach its conditions
+SMALL = 100  # active features, up to which a point costs little more than its passes
+SLACK = 0.3  # of beta: how far a fold's fit, which is only scored, may breach its conditions
+_FAINT = 0.2  # of a feature's diagonal entry; with less left, the feature lived in the fold
 
 
 class Point(NamedTuple):
@@ -24,39 +27,86 @@ class Point(NamedTuple):
     folds: list[Fit]
 
 
+class _SharedSet(WorkingSet):
+    """Takes in only those of a fold's candidates that exceed its slack.
+
+    A block costs the square of its size, and every fold has its own features near the bound.
+    """
+
+    def cover(self, fits: Sequence[Fit], beta: float, prune: bool = True) -> int:
+        trimmed = [fits[0]]
+        for fit in fits[1:]:
+            over = fit.strengths > (1 + SLACK) * beta
+            trimmed.append(
+                fit._replace(candidates=fit.candidates[over], strengths=fit.strengths[over])
+            )
+        return super().cover(trimmed, beta, prune)
+
+
 class FoldSolver:
     """`folds` are those that the rest of the log can do without. `first` is the point at w = 0."""
 
-    def __init__(self, problem: Problem, journal: Journal, origin: Fit, greedy: bool) -> None:
+    def __init__(
+        self, problem: Problem, journal: Journal, origin: Fit, method: str, refit: bool
+    ) -> None:
         self.folds, intercepts = journal.remember(partial(_usable_folds, problem))
         self.first = Point(origin, [origin._replace(intercept=row) for row in intercepts])
+        self._journal, self._refit = journal, refit and method != "omp"
+        self._linear = not refit
         held_out = [ALL_ROWS, *self.folds]
-        self._shared = WorkingSet(problem.under(held_out=held_out), journal)
+        self._shared = _SharedSet(problem.under(held_out=held_out), journal)
         # OMP's variants each take their own steps, so they cannot share passes.
-        self._own = [WorkingSet(problem.under(held_out=[f]), journal) for f in held_out if greedy]
+        own = held_out if method == "omp" else []
+        self._own = [WorkingSet(problem.under(held_out=[fold]), journal) for fold in own]
 
     def solve(self, beta: float, l2: float, last: Point, most_active: int | None) -> Point:
         """The next point, from the last. Only OMP keeps to `most_active`. Raises Stuck."""
         starts = [last.fit, *last.folds]
         if self._own:
             fits = [omp(w, beta, l2, start, most_active) for w, start in zip(self._own, starts)]
+        elif self._linear and len(last.fit.features) > SMALL:
+            fits = self._linearised(beta, l2, last)
         else:
             fits = lctd(self._shared, beta, l2, starts, SLACK)
         return Point(fits[0]._replace(steps=last.fit.steps + fits[0].steps), fits[1:])
 
-    def refitted_folds(self, point: Point) -> list[Fit]:
-        """LSTD on each fold's support, for the point just solved."""
-        if self._own:
+    def candidates(self, point: Point) -> list[Fit]:
+        """What the user would get from each fold, at the point just solved."""
+        if not self._refit:
             return point.folds
-        return self._shared.journal.remember(
-            lambda: [self._refitted(fit, variant) for variant, fit in enumerate(point.folds, 1)]
-        )
+        return self._journal.remember(partial(self._on_supports, point.folds, 0.0))
 
-    def _refitted(self, fit: Fit, variant: int) -> Fit:
+    def _linearised(self, beta: float, l2: float, last: Point) -> list[Fit]:
+        """The folds' fits with the support and signs of the whole, which needs no pivoting.
+
+        L1 weights are continuous in the data, so this is right to first order; a refit's are not.
+        Once a fold moves the weights by more than their own size, the folds are solved again.
+        """
         working = self._shared
-        family, chosen = working.family(fit.l2, variant), positions(fit.features, working.features)
-        fit = fit._replace(weights=solve_any(family.matrix[chosen][:, chosen], family.b[chosen]))
-        return fit._replace(intercept=working.intercepts(fit.on(working.features), variant))
+        (fit,) = lctd(working, beta, l2, [last.fit])
+        folds = self._journal.remember(partial(self._on_supports, [fit] * len(self.folds), beta))
+        moved = max(np.abs(fold.on(fit.features) - fit.weights).sum() for fold in folds)
+        self._linear = moved <= np.abs(fit.weights).sum()
+        if not self._linear:
+            folds = lctd(working, beta, l2, [fit, *last.folds], SLACK)[1:]
+        return [fit, *folds]
+
+    def _on_supports(self, fits: list[Fit], beta: float) -> list[Fit]:
+        """For each fold, the weights on its fit's support at which c is beta times their signs."""
+        working, block, solved = self._shared, self._shared.block(), []
+        diagonals = np.abs(block.matrix.diagonal(axis1=1, axis2=2))
+        for variant, fit in enumerate(fits, 1):
+            chosen = positions(fit.features, working.features)
+            kept = diagonals[variant, chosen] > _FAINT * diagonals[0, chosen]
+            chosen, signs = chosen[kept], np.sign(fit.weights[kept])
+            with working.problem.runner.clock.phase("pivoting"):
+                matrix = submatrix(block.matrix[variant], chosen, chosen)
+                matrix.flat[:: len(chosen) + 1] += fit.l2
+                weights = solve_any(matrix, block.b[variant, chosen] - beta * signs)
+            fit = fit._replace(features=fit.features[kept], weights=weights)
+            intercept = working.intercepts(fit.on(working.features), variant)
+            solved.append(fit._replace(intercept=intercept, candidates=NONE, strengths=np.zeros(0)))
+        return solved
 
 
 def _usable_folds(problem: Problem) -> tuple[list[int], np.ndarray]:
