@@ -1,0 +1,1 @@
+"""The papers' experiments, which tools/experiments.py runs."""
