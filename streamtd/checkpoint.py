@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamtd.container import FilePath, creating, opening, refuse_foreign, seal, unseal
-from streamtd.errors import DataError, StreamTDError
+from streamtd.errors import DataError, NoFixedPointError
 from streamtd.solvers.fits import Fit, Stretch
 
 Result = TypeVar("Result")
@@ -114,11 +114,12 @@ def journalling(path: FilePath | None, settings: Callable[[], dict[str, Any]]) -
         journal.load()
     try:
         yield journal
-    except KeyboardInterrupt:
-        journal.save()
+    except NoFixedPointError:  # that is the answer, so nothing is left to resume
+        Path(path).unlink(missing_ok=True)
         raise
-    except StreamTDError as error:
-        if not isinstance(error, DataError):  # the same settings would fail the same way
-            Path(path).unlink(missing_ok=True)
+    except (DataError, ValueError):
+        raise
+    except BaseException:  # Ctrl-C, in whatever form it arrives, or a lack of memory or workers
+        journal.save()
         raise
     Path(path).unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """The envelope of stores, models and checkpoints: versioned, checksummed, atomic HDF5."""
 
+import errno
 import json
 import os
 import zlib
@@ -38,7 +39,7 @@ def creating(path: FilePath, kind: str) -> Iterator[h5py.File]:
     """A new file that replaces `path` once the block succeeds."""
     # The 1.10 format checksums HDF5's own metadata. Alignment lets arrays be mapped in place.
     options = {"libver": ("v110", "v110"), "alignment_threshold": 1, "alignment_interval": 64}
-    with replacing(path) as temporary:
+    with _naming_full_disk(path), replacing(path) as temporary:
         file = h5py.File(temporary, "x", **options)
         try:
             file.attrs["format"] = np.bytes_(f"streamtd {kind}")
@@ -49,6 +50,20 @@ def creating(path: FilePath, kind: str) -> Iterator[h5py.File]:
                 file.close()
             raise
         file.close()
+
+
+@contextmanager
+def _naming_full_disk(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:  # HDF5 reports a failed flush as the latter
+        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if os.strerror(code) in str(error):
+                remedy = "any older file is whole; free some space, or write elsewhere"
+                raise OSError(
+                    code, f"cannot write {path} ({os.strerror(code)}); {remedy}"
+                ) from None
+        raise
 
 
 def seal(file: h5py.File, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:

@@ -1,4 +1,4 @@
-"""What a log says about its states: all that a dictionary needs to lay itself out."""
+"""States, and what a log says about them: all that a dictionary needs to lay itself out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 States: TypeAlias = np.ndarray | csr_array
+
+LARGEST = 1e100  # products of two values, summed, must stay within float64
 
 
 @dataclass(frozen=True)
@@ -29,3 +31,12 @@ class StateSpace:
     def name(self, column: int) -> str:
         """The column's name in the log, or `x<column>` where the log gave none."""
         return f"x{column}" if self.names is None else self.names[column]
+
+
+def equal_rows(a: States, b: States) -> np.ndarray:
+    """Whether each row of `a` equals the same row of `b`."""
+    if not isinstance(a, np.ndarray):
+        return np.diff((a != b).indptr) == 0
+    if a.shape[1] <= 8:  # NumPy reduces short rows slowly
+        return np.logical_and.reduce([x == y for x, y in zip(a.T, b.T)])
+    return (a == b).all(axis=1)

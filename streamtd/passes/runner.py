@@ -15,6 +15,7 @@ from streamtd.parallel import single_threaded_blas, usable_cores
 from streamtd.passes.chunk import Chunk, Span
 from streamtd.passes.job import Job, Reader, Sums, sweep
 from streamtd.store.log import Log
+from streamtd.store.packing import BLOCK_BYTES
 from streamtd.timing import Clock
 
 _ROWS_FOR_A_THREAD = 1024  # with fewer, waking the thread costs more than it saves
@@ -33,8 +34,9 @@ class Runner:
         self._pool = ThreadPoolExecutor(workers, thread_name_prefix="streamtd")
         self._abandoned = Event()
         space = log.space
-        row_bytes = 64 + 24 * (space.density.sum() if space.sparse else space.dim)
-        small = _KEPT_COPIES * row_bytes * len(log) <= memory
+        state_bytes = 12 * space.density.sum() if space.sparse else 8 * space.dim
+        self._block_bytes = int(min(2**16 * (state_bytes + 16), BLOCK_BYTES))
+        small = _KEPT_COPIES * (64 + 2 * state_bytes) * len(log) <= memory
         self._kept: dict[tuple, Chunk] | None = {} if small else None
 
     def run(self, job: Job) -> Sums:
@@ -50,8 +52,8 @@ class Runner:
         self._pool.shutdown()
 
     def _execute(self, job: Job, verify: bool) -> tuple[Sums, list[Clock]]:
-        # Two workers' sums are within O(k + p²); more must fit in the budget.
-        fitting = max(2, self.memory // 2 // max(job.sum_bytes, 1))
+        # Two workers' sums and mapped blocks are within O(k + p²); more must fit in the budget.
+        fitting = max(2, self.memory // (2 * job.sum_bytes + self._block_bytes))
         parts = self.divide(min(self.workers, fitting))
         reader = Reader(self.memory // 2 // len(parts), verify, self._kept, self._heartbeat)
         others = [self._pool.submit(sweep, job, part, reader) for part in parts[1:]]

@@ -16,12 +16,18 @@ _PIVOTING_FAILS = 3
 
 
 def lctd(
-    working: WorkingSet, beta: float, l2: float, starts: Sequence[Fit], slack: float = 0.0
+    working: WorkingSet,
+    beta: float,
+    l2: float,
+    starts: Sequence[Fit],
+    slack: float = 0.0,
+    most_active: int | None = None,
 ) -> list[Fit]:
     """A fixed point of each variant of the problem, from a warm start each, sharing the passes.
 
     Variants after the first may breach their conditions by `slack`·beta. Raises Stuck if pivoting
-    fails on the working set, which does not prove that the whole problem has no path.
+    fails on the working set, which does not prove that the whole problem has no path, or if the
+    support grows far beyond `most_active`.
     """
     fits = [fit._replace(steps=0) for fit in starts]
     allowed = [0.0] + [slack * beta / working.problem.unit] * (len(fits) - 1)
@@ -37,6 +43,8 @@ def lctd(
             raise Stuck("pivoting found no fixed point", l2)
         for variant, fit in zip(unsolved, solved):
             fits[variant] = fit
+        if most_active is not None and len(fits[0].features) > 1.5 * most_active + 64:
+            raise Stuck("too many features are active", l2)
         good = CERTIFIED if stalls else _GOOD
         unsolved = [v for v in unsolved if fits[v].violation > max(good, allowed[v])]
     return fits

@@ -27,7 +27,7 @@ def fixed_point(
         return omp(working, beta, l2, start._replace(features=start.features[:0]), most_active), []
     if method == "lctd":
         try:
-            (fit,) = lctd(working, beta, l2, [start])
+            (fit,) = lctd(working, beta, l2, [start], most_active=most_active)
             if most_active is None or len(fit.features) <= most_active:
                 return fit, []
         except Stuck:

@@ -7,14 +7,13 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from streamtd.errors import DataError
-from streamtd.space import States
+from streamtd.space import LARGEST, States
 from streamtd.store.layout import OPTIONAL_ARRAYS
 
 Batch: TypeAlias = dict[str, Any]
 
 _REQUIRED = ("states", "rewards", "next_states")
 _FLAGS = ("terminated", "truncated")
-LARGEST = 1e100  # products of two values, summed, must stay within float64
 
 
 def checked_batches(batches: Iterable[Mapping[str, Any]]) -> Iterator[Batch]:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import issparse, vstack
 
-from streamtd.space import States
+from streamtd.space import States, equal_rows
 from streamtd.store.checking import Batch
 from streamtd.store.layout import (
     CONTINUES,
@@ -17,13 +17,13 @@ from streamtd.store.layout import (
     Block,
 )
 
-_BLOCK_BYTES = 20 * 2**20
+BLOCK_BYTES = 20 * 2**20
 _MOST_ROWS = 2**16
 _SPARSE_ENTRY_BYTES = 12
 
 
 def pack(batches: Iterable[Batch], block_rows: int | None = None) -> Iterator[Block]:
-    """Blocks of at most `block_rows` states and tails. Their edges do not depend on the batches'."""
+    """Blocks of at most `block_rows` states and tails. Their edges ignore the batches'."""
     pieces: list[Batch] = []
     used = 0.0
     for batch in _linked(batches):
@@ -48,7 +48,7 @@ def pack(batches: Iterable[Batch], block_rows: int | None = None) -> Iterator[Bl
 def _rows_in_block(states: States) -> int:
     if issparse(states):
         return _MOST_ROWS
-    rows = _BLOCK_BYTES // (states.shape[1] * states.dtype.itemsize)
+    rows = BLOCK_BYTES // (states.shape[1] * states.dtype.itemsize)
     multiple = 64 if rows >= 64 else 16  # whole vectors for the kernels
     return min(max(rows - rows % multiple, 16), _MOST_ROWS)
 
@@ -57,7 +57,7 @@ def _row_sizes(states: States) -> np.ndarray:
     """Each row's share of a block, in rows: long sparse rows count for more than one."""
     if isinstance(states, np.ndarray):
         return np.ones(len(states))
-    return np.maximum(np.diff(states.indptr) * (_SPARSE_ENTRY_BYTES * _MOST_ROWS / _BLOCK_BYTES), 1)
+    return np.maximum(np.diff(states.indptr) * (_SPARSE_ENTRY_BYTES * _MOST_ROWS / BLOCK_BYTES), 1)
 
 
 def _linked(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -70,8 +70,8 @@ def _linked(batches: Iterable[Batch]) -> Iterator[Batch]:
         for key, bit in (("terminated", TERMINATED), ("truncated", TRUNCATED)):
             flags |= np.uint8(bit) * batch.get(key, False)
         chained = np.r_[
-            last_state is not None and _equal_rows(states[:1], last_state)[0],
-            _equal_rows(states[1:], next_states[:-1]),
+            last_state is not None and equal_rows(states[:1], last_state)[0],
+            equal_rows(states[1:], next_states[:-1]),
         ]
         starts = np.r_[last_ended, flags[:-1] != 0]
         if (episodes := batch.get("episodes")) is None:
@@ -81,14 +81,6 @@ def _linked(batches: Iterable[Batch]) -> Iterator[Batch]:
             last_episode = episodes[-1].item()
         last_state, last_ended = next_states[-1:].copy(), bool(flags[-1])
         yield batch | {"flags": flags | np.uint8(STARTS) * starts, "linked": chained & ~starts}
-
-
-def _equal_rows(a: States, b: States) -> np.ndarray:
-    if not isinstance(a, np.ndarray):
-        return np.diff((a != b).indptr) == 0
-    if a.shape[1] <= 8:  # NumPy reduces short rows slowly
-        return np.logical_and.reduce([x == y for x, y in zip(a.T, b.T)])
-    return (a == b).all(axis=1)
 
 
 def _copied(batch: Batch, start: int, stop: int) -> Batch:
