@@ -87,7 +87,7 @@ class Model:
     def act(self, states: Any, mask: Any = None) -> np.ndarray:
         """The greedy action at each state, as the log labels it.
 
-        `mask` is true for the allowed actions, in the order of `actions`: (actions,) or (n, actions).
+        `mask` marks the allowed actions, in the order of `actions`: (actions,) or (n, actions).
         """
         if self.actions is None:
             raise ValueError(
@@ -160,7 +160,7 @@ class Model:
         return allowed
 
     def save(self, path: FilePath) -> None:
-        """Write the model to an HDF5 file, atomically. It replaces an older model, but no other file."""
+        """Write the model to HDF5, atomically. It replaces an older model, but no other file."""
         facts = {name: getattr(self, name) for name in _FACTS}
         facts["dictionary"] = self.dictionary.state()
         facts["actions"] = None if self.actions is None else self.actions.tolist()
@@ -201,10 +201,10 @@ def load_model(path: FilePath, features: Any = None) -> Model:
     for name in arrays.keys() - _ARRAYS:
         _, table, column = name.split("/")
         tables.setdefault(table, {})[column] = arrays[name]
-    points = tables.pop("path", None)
+    points: dict[str, Any] | None = tables.pop("path", None)
+    stored = facts | arrays
     model = Model(
-        **{name: facts[name] for name in _FACTS if name in facts},
-        **{name: arrays[name] for name in _ARRAYS},
+        **{name: stored[name] for name in (*_FACTS, *_ARRAYS) if name in stored},
         dictionary=restore(facts["dictionary"], features),
         actions=None if facts["actions"] is None else np.array(facts["actions"]),
         tables=tables,

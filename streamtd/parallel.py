@@ -39,7 +39,7 @@ def single_threaded_blas() -> Iterator[None]:
 
 
 def map_rows(tile: Callable[[int, int], np.ndarray], n: int, most: int) -> np.ndarray:
-    """`tile(start, stop)` over n rows, `most` at a time on all cores, joined along the last axis."""
+    """`tile(start, stop)` over n rows, `most` at a time on all cores, joined on the last axis."""
     most = min(most, _MOST_ROWS)
     if n <= most:
         return tile(0, n)

@@ -30,7 +30,7 @@ from streamtd.timing import PHASES
 
 
 class Session:
-    """The problem of one call. `calibrate` gives it its units and its `origin`, the fit at w = 0."""
+    """The problem of one call. `calibrate` sets its units and its `origin`, the fit at w = 0."""
 
     origin: Fit
 
@@ -166,7 +166,7 @@ class Session:
         )
         return NoFixedPointError(
             f"no fixed point found at beta = {beta:.6g}: {stuck}. The smallest beta reached is "
-            f"{path.betas.min():.6g}; try a larger beta, {ridge}, a smaller gamma, or a log that is "
+            f"{path.betas.min():.6g}; try a larger beta, {ridge}, a smaller gamma, or a log "
             "closer to on-policy",
             path,
         )

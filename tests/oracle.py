@@ -33,7 +33,7 @@ class Dense:
     """A and b in full, with the intercepts last. `chances` makes it a Q-function's problem."""
 
     def __init__(
-        self, log, gamma, *, features=None, intercept=True, standardize=True, trace=0.0, chances=None
+        self, log, gamma, *, features=None, intercept=True, standardize=True, trace=0, chances=None
     ):  # fmt: skip
         phi, ahead = (np.asarray(log[key], float) for key in ("states", "next_states"))
         if features is not None:

@@ -27,7 +27,7 @@ _FEWEST_ROWS = 64
 
 
 class Job(ABC):
-    """One question, answered by a sum over all chunks. It is shared by threads and never changes."""
+    """One question, answered by a sum over all chunks. Threads share it, so it never changes."""
 
     phase = "features"  # where its time is booked
     needs_states = True

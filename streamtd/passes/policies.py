@@ -117,6 +117,6 @@ def _require_logged(
 ) -> None:
     if bad.any():
         raise DataError(
-            f"{who} {actions[bad][0].item()!r} after row {chunk.row + bad.argmax()}, an action that "
-            f"the log never takes, so its value is unknown; keep to the actions {labels.tolist()}"
+            f"{who} {actions[bad][0].item()!r} after row {chunk.row + bad.argmax()}, an action "
+            f"that the log never takes, so its value is unknown; keep to {labels.tolist()}"
         )

@@ -138,7 +138,7 @@ class Problem:
         return GreedyPolicy(self.values(features, weights[None], seen[None]), np.arange(len(seen)))
 
     def extend(self, old: Block | None, new: np.ndarray) -> Block:
-        """The block with more features, from one pass that computes only the new rows and columns."""
+        """The block with more features, from one pass over the new rows and columns only."""
         kept = NONE if old is None else old.features
         n, known, variants = len(kept) + len(new), len(kept), len(self.held_out)
         require(
@@ -285,7 +285,7 @@ class Problem:
                 if fold == ALL_ROWS and sizes[-1] < 1e-12:
                     raise DataError(
                         "with gamma = 1 and no terminated step under the policy, values have no "
-                        "level; use gamma < 1, mark the real ends as terminated, or drop the intercept"
+                        "level; use gamma < 1, mark real ends as terminated, or drop the intercept"
                     )
                 reciprocals = 1 / np.where(sizes < 1e-12, np.inf, sizes)
                 inverse[np.ix_(seen, seen)] = right.T * reciprocals @ left.T / share

@@ -20,7 +20,7 @@ _BREACH = 0.01 * CERTIFIED
 
 
 def screen(working: WorkingSet, stretch: Stretch, l2: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each knot's violation, infinite from the first that needs more features, and those features."""
+    """Each knot's violation (infinite once one needs more features), and those features."""
     screening = _Screening(working, stretch, l2)
     pending = [(0, len(stretch.betas) - 1)]
     while pending:
@@ -88,7 +88,7 @@ class _Screening:
         return wide
 
     def _margins(self, gaps: list[tuple[int, int]]) -> list[tuple[float, float]]:
-        """For each gap: how far its knots stray from the line between its ends, in c and in beta."""
+        """For each gap: how far its knots stray from the line between its ends, in c and beta."""
         stretch = self.stretch
         points = np.c_[stretch.weights, stretch.intercepts, stretch.betas]
         strays = []

@@ -108,7 +108,8 @@ class Tally:
         if self.labels is None or actions is None or actions.ndim > 1:
             self.labels = None
             return
-        distinct = np.unique(actions)
+        ordered = np.sort(actions)  # several times quicker than np.unique
+        distinct = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
         if len(distinct) > MOST_ACTIONS or (distinct.dtype.kind == "f" and (distinct % 1).any()):
             self.labels = None
             return

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
+import h5py
 import numpy as np
 
 from streamtd.container import FilePath, creating, refuse_foreign, seal
@@ -47,18 +49,30 @@ def write_store(
         columns = old.space.names or columns
     blocks = pack(chain([first], stream), block_rows)
     del first
-    tally, checksums = Tally(dim), []
     with creating(path, "store") as file:
-        for number, block in enumerate(blocks if old is None else _appended(old, blocks)):
-            tally.add(block)
-            group = file.create_group(f"blocks/{number}")
-            arrays = {name: np.ascontiguousarray(array) for name, array in block.items()}
-            group.update(arrays)
-            checksums.append([checksum(arrays[name]) if name in arrays else 0 for name in ARRAYS])
+        tally = Tally(dim)
+        checksums = _write_blocks(file, blocks if old is None else _appended(old, blocks), tally)
         history = [*(old.provenance if old else []), *([provenance] if provenance else [])]
         facts, arrays = tally.result(columns, history)
         seal(file, facts, arrays | {"block_checksums": np.array(checksums, np.uint64)})
     return Store(path)
+
+
+def _write_blocks(file: h5py.File, blocks: Iterator[Block], tally: Tally) -> list[list[int]]:
+    """Write each block on a second thread while the next is packed. Returns their checksums."""
+
+    def write(number: int, block: Block) -> list[int]:
+        tally.add(block)
+        arrays = {name: np.ascontiguousarray(array) for name, array in block.items()}
+        file.create_group(f"blocks/{number}").update(arrays)
+        return [checksum(arrays[name]) if name in arrays else 0 for name in ARRAYS]
+
+    with ThreadPoolExecutor(1) as writer:
+        checksums, writing = [], writer.submit(write, 0, next(blocks))
+        for number, block in enumerate(blocks, 1):
+            checksums.append(writing.result())
+            writing = writer.submit(write, number, block)
+        return [*checksums, writing.result()]
 
 
 def _require_same_form(old: Store, batch: Batch, columns: Sequence[str] | None) -> None:

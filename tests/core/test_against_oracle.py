@@ -53,11 +53,12 @@ def test_every_method_with_traces_actions_and_weights(
     dense = Dense(
         log, 0.9, trace=trace, chances=logged_chances(log) if actions else None, **switches
     )
+    penalty = {"l2": 0.1} if method == "lstd" else {"beta_ratio": 0.3}
     stored = log | {"states": csr_array(log["states"])} if sparse else log
     model = st.solve(
         st.write_store(tmp_path / "log.h5", stored, block_rows=rows),
         "identity", gamma=0.9, trace=trace, method=method, target="q" if actions else "v",
-        threads=1 + seed % 3, **switches, **{"l2": 0.1} if method == "lstd" else {"beta_ratio": 0.3},
+        threads=1 + seed % 3, **switches, **penalty,
     )  # fmt: skip
     assert model.violation <= 1e-8
     if method in ("omp", "lstd"):

@@ -1,0 +1,25 @@
+"""Timing calls side by side, and printing the results."""
+
+from time import perf_counter
+
+
+def timed(function, *arguments, **keywords):
+    """The seconds that a call takes, and its result."""
+    start = perf_counter()
+    result = function(*arguments, **keywords)
+    return perf_counter() - start, result
+
+
+def race(calls, repeats=3):
+    """Each call's least time and its result. They take turns, so that noise hits all alike."""
+    laps = [{name: timed(call) for name, call in calls.items()} for _ in range(repeats)]
+    return {name: min((lap[name] for lap in laps), key=lambda run: run[0]) for name in calls}
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells):
+    row(*cells)
+    print("|---" * len(cells) + "|")
