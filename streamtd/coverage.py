@@ -80,4 +80,4 @@ def _main_columns(model: Model, sample: np.ndarray) -> np.ndarray:
         shuffled = sample.copy()
         shuffled[:, column] = sample[order, column]
         changes.append(np.square(model.values(as_states(shuffled)) - values).mean())
-    return np.sort(varying[np.argsort(-np.float32(changes), kind="stable")[:2]])
+    return np.sort(varying[np.argsort(-np.array(changes, np.float32), kind="stable")[:2]])

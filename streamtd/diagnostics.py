@@ -1,17 +1,18 @@
 """What a finished model is given beside its weights: its estimate, and where its log has data."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-
-import numpy as np
+from typing import TypeVar
 
 from streamtd.coverage import COVERAGE_COLUMNS, coverage
-from streamtd.errors import StreamTDError
 from streamtd.model import Model
 from streamtd.session import Session
 from streamtd.solvers.fits import Fit
 from streamtd.start_value import start_value
+
+Result = TypeVar("Result")
 
 
 def diagnosed(session: Session, model: Model, fit: Fit) -> Model:
@@ -20,13 +21,11 @@ def diagnosed(session: Session, model: Model, fit: Fit) -> Model:
     chosen = settings.beta is None and settings.beta_ratio is None and session.method != "lstd"
     if not (chosen if settings.diagnostics is None else settings.diagnostics):
         return model
-    text, failure = session.journal.remember(partial(_estimate, session, model, fit))
-    if failure:
-        session.note(f"there is no estimate of the start states' value: {failure}")
-    arrays = session.journal.remember(partial(coverage, session.runner, model))
+    text = _optional(session, "estimate", partial(_estimate, session, model, fit))
+    arrays = _optional(session, "coverage table", partial(coverage, session.runner, model))
     model = replace(
         model,
-        estimate=json.loads(text),
+        estimate=json.loads(text) if text else None,
         tables=model.tables | ({"coverage": dict(zip(COVERAGE_COLUMNS, arrays))} if arrays else {}),
         notes=list(dict.fromkeys([*model.notes, *session.notes])),
         profile=session.model(fit).profile,
@@ -41,12 +40,24 @@ def evaluated_policy(model: Model) -> str:
     return "given" if model.off_policy else "logged"
 
 
-def _estimate(session: Session, model: Model, fit: Fit) -> tuple[str, str]:
-    """The estimate as JSON, which a checkpoint can hold, and what prevented it, if anything."""
+def _optional(session: Session, name: str, step: Callable[[], Result]) -> Result | None:
+    """The step's result, or None and a note. No fault here is worth losing a finished solve for."""
+
+    def guarded() -> tuple[Result | None, str]:
+        try:
+            return step(), ""
+        except Exception as error:  # a user's dictionary or policy may raise anything on new states
+            return None, str(error) or type(error).__name__
+
+    result, failure = session.journal.remember(guarded)
+    if failure:
+        session.note(f"the model has no {name}: {failure}")
+    return result
+
+
+def _estimate(session: Session, model: Model, fit: Fit) -> str:
+    """The estimate as JSON, which a checkpoint can hold."""
     problem, policy = session.problem, evaluated_policy(model)
     if policy == "greedy":
         problem = problem.under(problem.greedy(fit.features, fit.weights, fit.intercept))
-    try:
-        return json.dumps(start_value(problem, fit) | {"policy": policy}), ""
-    except (StreamTDError, np.linalg.LinAlgError, MemoryError) as error:
-        return "null", str(error)
+    return json.dumps(start_value(problem, fit) | {"policy": policy})

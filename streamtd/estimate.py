@@ -80,11 +80,8 @@ def _fit_of(model: Model, session: Session) -> Fit:
     if model.actions is not None:
         labels = action_labels(session.log)
         codes = action_codes(model.actions, labels)
-        if (
-            not model.off_policy
-            and model.greedy_violation is None
-            and (new := np.setdiff1d(np.arange(len(labels)), codes)).size
-        ):
+        new = np.setdiff1d(np.arange(len(labels)), codes)
+        if len(new) and evaluated_policy(model) == "logged":
             raise DataError(
                 f"the log takes the action {labels[new[0]].item()!r}, which the model has no "
                 f"values for; give a log of the actions {model.actions.tolist()}"

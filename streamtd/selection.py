@@ -21,8 +21,13 @@ GRID = np.geomspace(1, 1e-5, 41)  # in beta_max
 _POINTS_WHEN_LARGE = 25  # down to 1e-3
 _HUGE = 300  # from here on, one more point may cost as much as all before it
 _GAIN = 0.1  # of the score: less than this is not worth going on for
-_CAPPED = "it needs more features than max_active allows"
+_MOST_MISSES = 6  # grid points with no fixed point that are passed over
 _DAMPING = 0.1  # of the candidates' mean variance
+
+
+class _CappedError(Exception):
+    def __str__(self) -> str:
+        return "it needs more features than max_active allows"
 
 
 def solve_choosing_beta(session: Session) -> Model:
@@ -54,19 +59,25 @@ def _search(session: Session) -> tuple[list[Fit], np.ndarray]:
     if not solver.folds:
         session.note("the log is too short to choose beta from, so no feature is used; give beta")
         return fits, scores
-    point, candidates = solver.first, [solver.first.folds]
+    last, candidates, misses = solver.first, [solver.first.folds], 0
     for beta in (GRID[1:] * problem.beta_max).tolist():
         improving = _best(scores) == len(scores) - 1
         try:
-            point = _next_point(session, solver, beta, point, improving)
-        except (Stuck, TooLargeError) as limit:
+            last = _next_point(session, solver, beta, last, improving)
+        except (Stuck, _CappedError, TooLargeError) as limit:
+            if isinstance(limit, Stuck):
+                # Off policy, a beta with no fixed point often has smaller ones that do.
+                if len(last.fit.features) <= SMALL and (misses := misses + 1) <= _MOST_MISSES:
+                    continue
+                if len(fits) == 1:
+                    raise session.failure(limit, beta) from None
             if improving:
                 session.note(f"a beta below {fits[-1].beta:.3g} may be better, but {limit}")
             break
-        fits.append(point.fit)
-        candidates.append(solver.candidates(point))
+        fits.append(last.fit)
+        candidates.append(solver.candidates(last))
         scores = session.journal.remember(partial(score, problem, solver.folds, candidates))
-        if _enough(scores, len(point.fit.features)):
+        if _enough(scores, len(last.fit.features)):
             break
     return fits, scores
 
@@ -74,10 +85,10 @@ def _search(session: Session) -> tuple[list[Fit], np.ndarray]:
 def _next_point(
     session: Session, solver: FoldSolver, beta: float, last: Point, improving: bool
 ) -> Point:
-    """The point at beta, or at the larger beta where `max_active` is reached. Raises Stuck."""
+    """The point at beta, or at the larger beta where `max_active` is reached."""
     most, active = session.settings.max_active, len(last.fit.features)
     if most is not None and active >= most:
-        raise Stuck(_CAPPED, last.fit.l2)
+        raise _CappedError
     # A ridge that one beta needed would bias the smaller ones, but failing is slow when p is large.
     l2 = solver.first.fit.l2 if active <= SMALL else last.fit.l2
     point = with_ridge(
@@ -90,7 +101,7 @@ def _next_point(
     working = WorkingSet(session.problem, session.journal)
     fit, _ = lars(working, beta, point.fit.l2, session.origin, most)
     if fit.beta >= last.fit.beta * (1 - 1e-9):
-        raise Stuck(_CAPPED, fit.l2)
+        raise _CappedError
     return Point(fit, solver.solve(fit.beta, fit.l2, last, most).folds)
 
 

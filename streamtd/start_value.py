@@ -28,6 +28,7 @@ def start_value(problem: Problem, fit: Fit) -> dict[str, Any]:
     weights = fit.weights + solve_any(matrix, block.b[0] - matrix @ fit.weights)
     intercept = block.base[0] - lift @ weights
     value = float(at_start @ weights + constants @ intercept)
+    own = float(at_start @ fit.weights + constants @ fit.intercept)
     # With Aᵀa = the mean start features, a row moves the value by (φ·a)·δ/m.
     a = solve_any(matrix.T, at_start - constants @ lift)
     a_constants = (constants - a @ block.coupling[0]) @ block.inverse[0]
@@ -42,12 +43,14 @@ def start_value(problem: Problem, fit: Fit) -> dict[str, Any]:
         margin = _margin(of_weights + of_starts, min(episodes, _GROUPS))
     else:
         margin = np.hypot(_margin(of_weights, min(len(log), _RUNS)), _margin(of_starts, episodes))
+        # Over so few states, errors in the support do not average out; the correction gauges them.
+        margin += abs(value - own)
     if not np.isfinite(value + margin):
         raise DataError("the values overflow on these states; rescale the state columns")
     return _interval(value, margin if len(log) > len(features) + len(intercept) else None) | {
         "level": LEVEL,
         "episodes": episodes,
-        "model_value": float(at_start @ fit.weights + constants @ fit.intercept),
+        "model_value": own,
         "mean_return": _mean_return(problem, value),
     }
 

@@ -11,7 +11,6 @@ from known_values import PROBLEMS, Known
 import streamtd as st
 from streamtd import selection
 
-ROWS = (1000, 5000)
 MOST_ACTIVE = 250  # where the reference path ends, far past the best point on these problems
 
 
@@ -60,6 +59,7 @@ def main() -> None:
     parser.add_argument("measure", choices=MEASURES)
     parser.add_argument("--logs", type=int, default=30, help="of each problem and length")
     parser.add_argument("--first-seed", type=int, default=1000, help="tuning used those below 1000")
+    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 5000], help="in a log")
     options = parser.parse_args()
     logging.getLogger("streamtd").setLevel(logging.ERROR)
     measure, headings = MEASURES[options.measure]
@@ -67,7 +67,7 @@ def main() -> None:
     print("| problem | transitions |", " | ".join(headings), "|")
     print("|---" * (2 + len(headings)) + "|")
     for problem in PROBLEMS:
-        for rows in ROWS:
+        for rows in options.rows:
             cells = measure(problem(np.random.default_rng([seed, rows]), rows) for seed in seeds)
             name = problem.__name__.replace("_", " ")
             print(f"| {name} | {rows:,} |", " | ".join(cells), "|", flush=True)

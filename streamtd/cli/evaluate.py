@@ -83,8 +83,7 @@ def _with_interval(figure: Mapping[str, Any], level: float) -> str:
 
 def _facts(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "transitions", f"{result['transitions']:,}"
-    if result["estimate"] is not None:
-        yield from estimate_facts(result["estimate"])
+    yield from estimate_facts(result["estimate"])
     for key, (label, text) in _SHARES.items():
         if result[key] is not None:
             yield label, f"{result[key]:.1%} {text}"

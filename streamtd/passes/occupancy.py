@@ -21,7 +21,7 @@ class Cells(NamedTuple):
     bins: np.ndarray
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return int(self.bins.prod())
 
     def of_rows(self, chunk: Chunk) -> np.ndarray:
@@ -54,7 +54,7 @@ class Visits(Job):
 
     def start(self) -> Sums:
         actions = 1 if self.labels is None else len(self.labels)
-        return {"counts": np.zeros((actions, self.cells.count), np.int64)}
+        return {"counts": np.zeros((actions, self.cells.size), np.int64)}
 
     def add(self, chunk: Chunk, sums: Sums) -> None:
         taken = 0 if self.labels is None else action_codes(chunk.arrays["actions"], self.labels)
@@ -69,7 +69,7 @@ class Agreement(Job):
         self.row_bytes = Job.row_bytes + q.row_bytes
 
     def start(self) -> Sums:
-        shape = len(self.labels), self.cells.count
+        shape = len(self.labels), self.cells.size
         return {name: np.zeros(shape, np.int64) for name in ("chosen", "agreed")}
 
     def add(self, chunk: Chunk, sums: Sums) -> None:

@@ -11,7 +11,7 @@ from streamtd.passes.job import Job, Sums
 from streamtd.passes.policies import LoggedPolicy, action_codes
 from streamtd.passes.td import TD, Folds, td_errors, trace_back
 from streamtd.space import States
-from streamtd.store.layout import CONTINUES, STARTS, TERMINATED
+from streamtd.store.layout import CONTINUES, STARTS, TERMINATED, Block
 
 
 class Starts:
@@ -36,7 +36,7 @@ class Starts:
             taken = action_codes(chunk.arrays["actions"][self.rows], td.labels)
             return taken == np.arange(td.actions)[:, None]
         # A policy speaks of next states, so it is shown a chain that arrives at each start in turn.
-        arrays = {"rewards": np.zeros(n), "flags": np.full(n, CONTINUES, np.uint8)}
+        arrays: Block = {"rewards": np.zeros(n), "flags": np.full(n, CONTINUES, np.uint8)}
         arrivals = Chunk(arrays, as_states(self.states[np.r_[0, :n]]), chunk.row, 0)
         return td.policy.next_probabilities(arrivals, td.labels)
 
