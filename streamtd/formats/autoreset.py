@@ -11,16 +11,8 @@ from functools import reduce
 import numpy as np
 from scipy.sparse import issparse, vstack
 
-from streamtd.formats.rows import (
-    Log,
-    Reread,
-    Rows,
-    equal_rows,
-    flagged,
-    shifted,
-    take,
-    with_following,
-)
+from streamtd.formats.rows import Log, Reread, Rows, flagged, shifted, take, with_following
+from streamtd.space import equal_rows
 
 _MOSTLY = 0.6  # where one environment's rows meet another's, the pattern has exceptions
 _JUMP = 3.0  # a reset moves some state column this many times further than a step does

@@ -18,8 +18,8 @@ from streamtd.formats.table import (
     natural_order,
     quoted,
 )
+from streamtd.space import LARGEST
 
-LARGEST = 1e100
 _MOST_NAMED = 10_000
 
 

@@ -5,19 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from streamtd.formats.columns import LARGEST, not_finite
+from streamtd.formats.columns import not_finite
 from streamtd.formats.roles import END_FLAGS
-from streamtd.formats.rows import (
-    Log,
-    Rows,
-    blank,
-    equal_rows,
-    flagged,
-    take,
-    with_following,
-)
+from streamtd.formats.rows import Log, Rows, blank, flagged, take, with_following
 from streamtd.formats.summary import GAP
 from streamtd.formats.table import quoted
+from streamtd.space import LARGEST, equal_rows
 
 
 def paired(log: Log, chunks: Iterable[Rows]) -> Iterator[Rows]:

@@ -8,11 +8,12 @@ import numpy as np
 from scipy.sparse import issparse
 
 from streamtd.formats import cells
-from streamtd.formats.columns import LARGEST, gather, gather_states, not_finite
+from streamtd.formats.columns import gather, gather_states, not_finite
 from streamtd.formats.options import ReadOptions
 from streamtd.formats.roles import END_FLAGS, FLAGS, Roles
 from streamtd.formats.summary import Summary
 from streamtd.formats.table import Chunk, Table, quoted
+from streamtd.space import LARGEST
 
 # Role -> one entry a row. "row" holds each row's number in the table, for error messages.
 Rows: TypeAlias = dict[str, Any]
@@ -94,16 +95,6 @@ def blank(values: Any) -> np.ndarray:
     if values.ndim > 1 and missing.any():
         missing[missing] = np.isnan(values[missing]).all(axis=1)
     return missing
-
-
-def equal_rows(a: Any, b: Any) -> np.ndarray:
-    if issparse(a):
-        return np.diff((a != b).indptr) == 0
-    # Reducing short rows is slow, and most rows are settled by their first column.
-    same = a[:, 0] == b[:, 0]
-    if same.any():
-        same[np.flatnonzero(a != b) // a.shape[1]] = False
-    return same
 
 
 def _length(values: Any) -> int:
