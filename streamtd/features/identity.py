@@ -13,6 +13,7 @@ from streamtd.jit import kernel
 from streamtd.space import States, StateSpace
 
 _TILE = 1024  # rows whose vectors stay in the first-level cache
+_NO_PAGES = np.zeros((0, 1), np.uint64), np.zeros(0, np.uint64)
 _FEW_SUMS = 8  # more are quicker as a matrix product
 _VECTOR = 32  # rows in one turn of a vectorised loop
 
@@ -51,11 +52,21 @@ class Identity(Dictionary):
         index = np.asarray(index, np.int64)
         return _StoredColumns(index, self._shift[index], self._dim)
 
-    def add_adjoint(self, states: States, vectors: np.ndarray, out: np.ndarray) -> None:
+    def add_adjoint(
+        self,
+        states: States,
+        vectors: np.ndarray,
+        out: np.ndarray,
+        pages: tuple[np.ndarray, np.ndarray] = _NO_PAGES,
+    ) -> None:
+        """`pages`: the dense states' bytes as rows of words, and an array for each row's sum.
+
+        Adding them up here, while they are in cache, makes the store's checksum nearly free.
+        """
         if isinstance(states, np.ndarray):
             used = np.flatnonzero(vectors.any(axis=0))
-            stop = min(-(-(used[-1] + 1) // _VECTOR) * _VECTOR, len(states)) if len(used) else 0
-            _dense_adjoint(states.T, self._shift, vectors, stop, out)
+            stop = min(-(-(used[-1] + 1) // _VECTOR) * _VECTOR, len(states)) if len(used) else 1
+            _dense_adjoint(states.T, self._shift, vectors, stop, out, *pages)
         else:
             _sparse_adjoint(states.data, states.indices, states.indptr, vectors, False, out)
 
@@ -157,10 +168,11 @@ def _gather(columns: np.ndarray, index: np.ndarray, shift: np.ndarray, out: np.n
 
 @kernel
 def _dense_adjoint(
-    columns: np.ndarray, shift: np.ndarray, vectors: np.ndarray, stop: int, out: np.ndarray
-) -> None:
+    columns: np.ndarray, shift: np.ndarray, vectors: np.ndarray, stop: int, out: np.ndarray,
+    pages: np.ndarray, page_sums: np.ndarray,
+) -> None:  # fmt: skip
     """out += vectors[:, :stop] @ (columns.T - shift)[:stop], four vectors to a read of a column."""
-    fours = len(vectors) - len(vectors) % 4
+    fours, page = len(vectors) - len(vectors) % 4, 0
     for start in range(0, stop, _TILE):
         end = min(start + _TILE, stop)
         for j in range(len(columns)):
@@ -184,6 +196,11 @@ def _dense_adjoint(
                 for t in range(len(column)):
                     sum_a += (column[t] - offset) * a[t]
                 out[i, j] += sum_a
+            while (page + 1) * len(columns) <= (j + 1) * len(pages):
+                words, total = pages[page], np.uint64(0)
+                for w in range(len(words)):
+                    total += words[w]
+                page_sums[page], page = total, page + 1
 
 
 @kernel

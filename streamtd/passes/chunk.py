@@ -1,6 +1,6 @@
 """A run of consecutive transitions, as a pass sees it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,11 +28,11 @@ class Span(NamedTuple):
             low, high = int(edges[block]), int(edges[block + 1])
             yield block, max(self.start, low) - low, min(self.stop, high) - low
 
-    def read(self, block: int, names: Sequence[str], verify: bool) -> "Chunk":
+    def chunk(self, block: int, arrays: Block) -> "Chunk":
+        """The chunk of a whole block's arrays."""
         shard = self.shard
         row = self.rows_before + int(shard.block_starts[block])
         episodes = self.episodes_before + int(shard.block_first_episodes[block])
-        arrays = shard.read(block, names, verify)
         has_states = "states" in arrays or "indptr" in arrays
         return Chunk(arrays, states_of(arrays, shard.dim) if has_states else None, row, episodes)
 
@@ -40,7 +40,7 @@ class Span(NamedTuple):
         """The rows after the span, up to the next break in the chain and at most `most` of them."""
         stop = int(min(self.stop + most, len(self.shard)))
         for block, low, high in self._replace(start=self.stop - 1, stop=stop).blocks():
-            flags = self.shard.read(block, ["flags"], verify=False)["flags"][low:high]
+            flags = self.shard.read(block, ["flags"])["flags"][low:high]
             if len(breaks := np.flatnonzero(flags & CONTINUES == 0)):
                 stop = int(self.shard.block_starts[block] + low + breaks[0] + 1)
                 break
@@ -58,6 +58,7 @@ class Chunk:
         self.n = len(self.flags)
         self.row = row  # of the first transition, in the whole log
         self._episodes_before = episodes_before
+        self.page_sums: np.ndarray | None = None  # for a job that `sums_pages` to fill in
 
     @property
     def states(self) -> States:

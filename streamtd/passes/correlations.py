@@ -3,10 +3,12 @@
 import numpy as np
 
 from streamtd.features.base import Dictionary
+from streamtd.features.identity import Identity
 from streamtd.linear import LinearValues
 from streamtd.passes.chunk import Chunk
 from streamtd.passes.job import Job, Sums
 from streamtd.passes.td import ALL_ROWS, TD, Steps, td_errors, trace_back
+from streamtd.store.layout import pages_of
 
 
 class Correlations(Job):
@@ -28,6 +30,7 @@ class Correlations(Job):
         self.held_out, self.moments = held_out, moments
         self.vectors = len(held_out) * td.actions
         self.horizon = td.horizon
+        self.sums_pages = isinstance(dictionary, Identity) and not td.horizon
         self.row_bytes = td.row_bytes + values.row_bytes + 16 * self.vectors
         self.sum_bytes = 8 * dictionary.size * (self.vectors + 2 * moments)
 
@@ -54,7 +57,11 @@ class Correlations(Job):
         if self.moments:
             vectors[-1, :n] = steps.weights
             self.dictionary.add_squares(chunk.states, vectors[-1], sums["squares"])
-        self.dictionary.add_adjoint(chunk.states, vectors, sums["c"])
+        if chunk.page_sums is not None and isinstance(self.dictionary, Identity):
+            pages = pages_of(chunk.arrays["states"]), chunk.page_sums
+            self.dictionary.add_adjoint(chunk.states, vectors, sums["c"], pages)
+        else:
+            self.dictionary.add_adjoint(chunk.states, vectors, sums["c"])
         sums["constant"] += vectors[: self.vectors].sum(axis=1)
 
     def _errors(self, chunk: Chunk, steps: Steps, sums: Sums) -> np.ndarray:

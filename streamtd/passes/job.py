@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from streamtd.passes.chunk import Chunk, Span
-from streamtd.store.layout import SPARSE_ARRAYS
+from streamtd.store.layout import SPARSE_ARRAYS, pages_of
 from streamtd.timing import Clock
 
 Sums: TypeAlias = dict[str, np.ndarray]
@@ -31,6 +31,7 @@ class Job(ABC):
 
     phase = "features"  # where its time is booked
     needs_states = True
+    sums_pages = False  # it can add up dense states for their checksum while it sweeps them
     row_bytes = 128  # working memory a transition
     sum_bytes = 0  # memory of one worker's sums
     most_rows = 2**16  # in a chunk, if fewer suit the cache better
@@ -89,13 +90,27 @@ class Reader:
                     continue
                 with clock.phase("reading"):
                     if whole is None:
-                        whole = span.read(block, job.arrays, self.verify)
+                        whole = self._read(job, span, block, stop - start)
                         clock.bytes_read += sum(array.nbytes for array in whole.arrays.values())
                     chunk = whole.piece(start, stop)
                 if self.kept is not None:
                     self.kept[key] = chunk
                 yield chunk
+                if chunk.page_sums is not None:
+                    span.shard.verify(block, {"states": chunk.arrays["states"]}, chunk.page_sums)
+                    chunk.page_sums = None
                 del chunk
+
+    def _read(self, job: Job, span: Span, block: int, rows: int) -> Chunk:
+        arrays = span.shard.read(block, job.arrays)
+        whole_sweep = job.sums_pages and "states" in arrays and rows == len(arrays["flags"])
+        if self.verify:
+            later = "states" if whole_sweep else None
+            span.shard.verify(block, {name: arrays[name] for name in arrays if name != later})
+        chunk = span.chunk(block, arrays)
+        if self.verify and whole_sweep:
+            chunk.page_sums = np.zeros(len(pages_of(arrays["states"])), np.uint64)
+        return chunk
 
 
 def sweep(job: Job, spans: list[Span], reader: Reader) -> tuple[Sums, Clock]:

@@ -37,7 +37,7 @@ class WorkingSet:
 
     def cover(self, fits: Sequence[Fit], beta: float, prune: bool = True) -> int:
         """Take in the fits' supports and strong candidates; drop the rest if they are many."""
-        strong = [fit.candidates[fit.strengths >= _near(fit, beta)] for fit in fits]
+        strong = [_likely(fit, beta) for fit in fits]
         wanted = np.unique(np.concatenate([*(fit.features for fit in fits), *strong]))
         if prune and len(self.features) > 1.2 * len(wanted) + 64:
             self.features = self.features[np.isin(self.features, wanted)]
@@ -109,9 +109,11 @@ class WorkingSet:
             )
 
 
-def _near(fit: Fit, beta: float) -> float:
-    """The |c| from which a feature may well enter. The worse the fit, the further c will move."""
-    return max(0.8 * beta, beta - 0.3 * abs(fit.strengths.max(initial=0) - beta))
+def _likely(fit: Fit, beta: float) -> np.ndarray:
+    """The candidates beyond beta, and some near it. The worse the fit, the further c will move."""
+    near = max(0.8 * beta, beta - 0.3 * abs(fit.strengths.max(initial=0) - beta))
+    beyond = np.count_nonzero(fit.strengths >= beta)
+    return fit.candidates[fit.strengths >= near][: 2 * beyond + 32]
 
 
 def certify(

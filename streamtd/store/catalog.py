@@ -48,8 +48,12 @@ class Catalog(ABC):
         return slim
 
     @abstractmethod
-    def read(self, block: int, names: Sequence[str], verify: bool) -> Block:
-        """Those of the named arrays that a block has."""
+    def read(self, block: int, names: Sequence[str]) -> Block:
+        """Those of the named arrays that a block has, not yet verified."""
+
+    @abstractmethod
+    def verify(self, block: int, arrays: Block, page_sums: np.ndarray | None = None) -> Block:
+        """The arrays, if their checksums match. `page_sums` are those of the dense states."""
 
     @abstractmethod
     def fingerprint(self) -> list[Any]:

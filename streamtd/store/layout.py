@@ -23,7 +23,7 @@ SPARSE_ARRAYS = ("data", "indices", "indptr")
 OPTIONAL_ARRAYS = ("actions", "next_actions", "episodes", "sample_weights")
 ARRAYS = ("states", *SPARSE_ARRAYS, "rewards", "flags", *OPTIONAL_ARRAYS, "following_action")
 
-_PAGE_WORDS = 512
+_PAGE = 4096
 
 
 def states_of(block: Block, dim: int) -> States:
@@ -43,12 +43,18 @@ def successors(flags: np.ndarray) -> np.ndarray:
     return rows
 
 
-def checksum(array: np.ndarray) -> int:
-    """The sum of an array's 64-bit words, each 4 KiB page weighted by its own odd number."""
+def pages_of(array: np.ndarray) -> np.ndarray:
+    """The array's whole 4 KiB pages, as rows of 64-bit words."""
     raw = array.reshape(-1).view(np.uint8)
-    whole = len(raw) - len(raw) % (8 * _PAGE_WORDS)
-    rest = np.zeros(8 * _PAGE_WORDS, np.uint8)
-    rest[: len(raw) - whole] = raw[whole:]
-    pages = raw[:whole].view("<u8").reshape(-1, _PAGE_WORDS).sum(axis=1)
-    pages = np.append(pages, rest.view("<u8").sum())
-    return int(pages @ np.arange(1, 2 * len(pages), 2, dtype=np.uint64))
+    return raw[: len(raw) - len(raw) % _PAGE].view("<u8").reshape(-1, _PAGE // 8)
+
+
+def checksum(array: np.ndarray, page_sums: np.ndarray | None = None) -> int:
+    """The sum of an array's words, each page weighted by its own odd number.
+
+    `page_sums` are the sums of `pages_of(array)`, if a sweep has already added them up.
+    """
+    sums = pages_of(array).sum(axis=1) if page_sums is None else page_sums
+    rest = array.reshape(-1).view(np.uint8)[len(sums) * _PAGE :].tobytes().ljust(_PAGE, b"\0")
+    sums = np.append(sums, np.frombuffer(rest, "<u8").sum())
+    return int(sums @ np.arange(1, 2 * len(sums), 2, dtype=np.uint64))

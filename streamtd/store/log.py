@@ -31,8 +31,11 @@ class MemoryStore(Catalog):
             tally.add(block)
         super().__init__(*tally.result(None, []))
 
-    def read(self, block: int, names: Sequence[str], verify: bool) -> Block:
+    def read(self, block: int, names: Sequence[str]) -> Block:
         return {name: array for name, array in self._blocks[block].items() if name in names}
+
+    def verify(self, block: int, arrays: Block, page_sums: np.ndarray | None = None) -> Block:
+        return arrays  # they were never on disk
 
     def fingerprint(self) -> list[Any]:
         return [[checksum(array) for array in block.values()] for block in self._blocks]
@@ -61,7 +64,7 @@ class Log:
 
     def first_states(self) -> States:
         """A few of the log's states."""
-        block = self.shards[0].read(0, ("states", *SPARSE_ARRAYS), verify=True)
+        block = self.shards[0].verify(0, self.shards[0].read(0, ("states", *SPARSE_ARRAYS)))
         return states_of(block, self.space.dim)[:64]
 
     def fingerprint(self) -> int:

@@ -58,7 +58,7 @@ class Store(Catalog):
     def batches(self) -> Iterator[Batch]:
         """The transitions in order, as the dicts that `write_store` takes."""
         for number in range(self.block_count):
-            block = self.read(number, ARRAYS, verify=True)
+            block = self.verify(number, self.read(number, ARRAYS))
             rows, flags = states_of(block, self.dim), block["flags"]
             yield {
                 "states": rows[np.arange(len(flags))],
@@ -68,12 +68,15 @@ class Store(Catalog):
                 **{key: _decoded(block[key]) for key in ("rewards", *self.keys)},
             }
 
-    def read(self, block: int, names: Sequence[str], verify: bool) -> Block:
+    def read(self, block: int, names: Sequence[str]) -> Block:
         with self._unchanged_file() as file:
             extents = self._extents[block]
-            arrays = {name: _load(file, extents[name]) for name in names if name in extents}
+            return {name: _load(file, extents[name]) for name in names if name in extents}
+
+    def verify(self, block: int, arrays: Block, page_sums: np.ndarray | None = None) -> Block:
         for name, array in arrays.items():
-            if verify and checksum(array) != int(self._checksums[block, ARRAYS.index(name)]):
+            found = checksum(array, page_sums if name == "states" else None)
+            if found != int(self._checksums[block, ARRAYS.index(name)]):
                 raise damaged(self.path, f"the checksum of blocks/{block}/{name} does not match")
         return arrays
 

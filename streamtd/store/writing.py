@@ -93,7 +93,7 @@ def _appended(old: Store, blocks: Iterator[Block]) -> Iterator[Block]:
     """The old blocks and then the new, whose numeric episode ids move past the old ones."""
     offset = 0
     for number in range(old.block_count):
-        block = old.read(number, ARRAYS, verify=True)
+        block = old.verify(number, old.read(number, ARRAYS))
         if numbered := "episodes" in block and block["episodes"].dtype.kind != "S":
             offset = max(offset, int(block["episodes"].max()) + 1)
         yield block

@@ -167,3 +167,17 @@ def test_shards_that_disagree_are_refused_by_name(tmp_path, other, message):
         st.write_store(tmp_path / name, batch, columns=batch.pop("columns"))
     with pytest.raises(st.DataError, match=rf"a\.h5 and .*b\.h5 disagree on .*{message}"):
         st.solve(str(tmp_path / "*.h5"), "identity", gamma=0.9, beta=0.1)
+
+
+@pytest.mark.parametrize("features", ["identity", "rbf:3@0,1"])
+@pytest.mark.parametrize(("m", "k"), [(50, 700), (5000, 3)])
+def test_a_flipped_bit_in_any_page_of_the_states_is_caught(tmp_path, features, m, k):
+    store = st.write_store(tmp_path / "log.h5", random_log(0, m, k))
+    st.solve(store, features, gamma=0.9, beta_ratio=0.9, threads=1)
+    with h5py.File(store.path) as file:
+        start, size = file["blocks/0/states"].id.get_offset(), file["blocks/0/states"].nbytes
+    whole = store.path.read_bytes()
+    for i in (start, start + size // 16 * 8, start + size - 8):
+        store.path.write_bytes(whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :])
+        with pytest.raises(st.DataError, match="checksum of blocks/0/states"):
+            st.solve(store.path, features, gamma=0.9, beta_ratio=0.9, threads=1)
