@@ -1,6 +1,7 @@
 """Sizes in bytes: reading a budget, printing one, and refusing what cannot fit."""
 
 import re
+from pathlib import Path
 
 import psutil
 
@@ -8,6 +9,7 @@ from streamtd.errors import TooLargeError
 
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _SURELY_FITS = 50e6
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def parse_size(size: int | str) -> int:
@@ -28,8 +30,15 @@ def format_size(size: float) -> str:
 
 
 def available() -> int:
-    """Bytes that can be allocated now without swapping."""
-    return int(psutil.virtual_memory().available)
+    """Bytes that can be allocated now, within any limit of the container or the process."""
+    process = psutil.Process()
+    held, rooms = process.memory_info(), [psutil.virtual_memory().available]
+    if psutil.LINUX:
+        if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            rooms.append(limit - held.vms)
+        if _CONTAINER_LIMIT.exists() and (text := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+            rooms.append(int(text) - held.rss)
+    return max(int(min(rooms)), 0)
 
 
 def require(size: float, what: str, remedy: str) -> None:

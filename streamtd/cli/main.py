@@ -53,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with interruptible(), showing_notes():
             app(arguments, prog_name="streamtd")
-    except (StreamTDError, ValueError, OSError) as error:
+    except (StreamTDError, ValueError, OSError, MemoryError) as error:
         _fail(f"error: {error}", 1)
     except SystemExit as stop:
         if stop.code == 130:  # Typer turns KeyboardInterrupt into this exit
