@@ -126,5 +126,5 @@ def _enough(scores: np.ndarray, active: int) -> bool:
     """Whether the last few points gained too little. A large support gets less patience."""
     if active > SMALL and len(scores) >= _POINTS_WHEN_LARGE:
         return True
-    patience = 4 if active <= SMALL else 2 if active <= _HUGE else 1
+    patience = 8 if active <= SMALL else 2 if active <= _HUGE else 1
     return len(scores) > patience and scores.min() >= (1 - _GAIN) * scores[:-patience].min()

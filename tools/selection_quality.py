@@ -15,7 +15,7 @@ MOST_ACTIVE = 250  # where the reference path ends, far past the best point on t
 
 
 def best_error(known: Known) -> float:
-    """The least error on the grid down to 1e-4 of beta_max, with no stop for the score."""
+    """The least error on the grid down to 1e-4 of beta_max, whatever the scores say."""
 
     def far_enough(scores: np.ndarray, active: int) -> bool:
         return len(scores) >= 33 or active > MOST_ACTIVE
@@ -58,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=MEASURES)
     parser.add_argument("--logs", type=int, default=30, help="of each problem and length")
-    parser.add_argument("--first-seed", type=int, default=1000, help="tuning used those below 1000")
+    parser.add_argument("--first-seed", type=int, default=2000, help="tuning saw only lower ones")
     parser.add_argument("--rows", type=int, nargs="+", default=[1000, 5000], help="in a log")
     options = parser.parse_args()
     logging.getLogger("streamtd").setLevel(logging.ERROR)
