@@ -21,7 +21,9 @@ _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", r
 # A number with thousands separators, a currency sign, a per cent sign or an accountant's minus.
 _DRESSED_NUMBER = re.compile(r"[\s(+\-−$€£]*\d+([\s,.']\d{3})*([.,]\d+)?[\s)\-%$€£]*")
 # How Python, NumPy and PyTorch print vectors, apart from the numbers.
-_VECTOR_MARKS = r"dtype=[\w.]+|(np\.\w+|array|tensor)\(|[\[\](),;]"
+_VECTOR_MARKS = (
+    r"dtype=[\w.]+|device='[\w:]+'|grad_fn=<\w+>|\{\}|(np\.\w+|array|tensor)\(|[\[\](),;]"
+)
 _VECTOR = re.compile(r"\s*(array|tensor)?[\[(].*[\])]\s*", re.DOTALL)
 
 
@@ -185,6 +187,10 @@ def _parsed(texts: pa.Array, times: bool, decimal: str) -> np.ndarray:
         remedy = "mend that cell"
         if parse_number(text, other) is not None:
             remedy += f", or pass --decimal '{other}' if that is the file's decimal mark"
+        elif text == "...":
+            remedy = (
+                "NumPy shortens long arrays as text, so save them with .tolist(), or as Parquet"
+            )
         elif _DRESSED_NUMBER.fullmatch(text):
             remedy = "save plain numbers, without thousands separators or other signs"
         first = (encoded.indices.to_numpy() == parsed.index(None)).argmax()

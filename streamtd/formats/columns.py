@@ -114,6 +114,8 @@ def gather(table: Table, chunk: Chunk, columns: Sequence[Column], first_row: int
             whole[name] = cells.numbers(chunk[name], table.fields[name], table.decimal)
         except cells.BadCell as bad:
             message = f"column {quoted([name])} {bad.problem}"
+            if isinstance(chunk, TextChunk) and chunk[name][bad.position].as_py() == name:
+                message = "the header comes again here; remove it, or keep each run in its own file"
             raise table.error(message, first_row + bad.position) from None
     parts = [whole[name] if part is None else whole[name][:, [part]] for name, part in columns]
     if len(parts) == 1:

@@ -1,6 +1,8 @@
 """Recognising a log's layout by its content."""
 
 import csv
+import errno
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -69,9 +71,10 @@ def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
         ) from None
     except _READ_FAILURES as error:
         cause = str(error).strip().splitlines()[:1] or [type(error).__name__]
-        raise DataError(
-            f"{path}: it cannot be read ({cause[0]}); if it is damaged or cut off, copy it again"
-        ) from None
+        remedy = "if it is damaged or cut off, copy it again"
+        if os.strerror(errno.ENOSPC) in str(error):
+            remedy = "it needs scratch space, so set TMPDIR to a folder with more room"
+        raise DataError(f"{path}: it cannot be read ({cause[0]}); {remedy}") from None
 
 
 def _table(path: Path, options: ReadOptions, files: ExitStack) -> Table:
@@ -109,6 +112,8 @@ def _hdf5_table(path: Path, file: h5py.File, options: ReadOptions) -> Table:
     if episodes := groups.episode_groups(file):
         return groups.table_of(path, file, episodes, options)
     arrays = hdf5.arrays_of(file)
+    if any(key.endswith("/block0_values") for key in arrays):
+        raise DataError(f"{path}: it is in pandas' own HDF5 layout; save it with to_parquet")
     if d3rlpy.is_version_1(arrays):
         return d3rlpy.version_1(path, arrays)
     return flat.table_of(path, "HDF5", arrays)

@@ -21,7 +21,7 @@ class _Ends:
         self.log, roles = log, log.roles
         self.limit, self.meaning = log.options.step_limit, log.options.done_means
         self.has_done = "done" in roles or "not_done" in roles
-        self.unflagged = not (self.has_done or "terminated" in roles or "truncated" in roles)
+        self.unflagged = not (self.has_done or "terminated" in roles)
         self.loose = (
             "terminated" in roles
             and names.squashed(roles["terminated"][0].name) in names.LOOSE_TERMINALS
@@ -132,10 +132,10 @@ class _Ends:
                 summary.loose_ends.update(elapsed[done].tolist())
             meaning = meaning or "terminated"
         elif self.unflagged:
-            done = last & (self.delimited | ~rows["at_file_end"])
+            done = last & (self.delimited | ~rows["at_file_end"]) & ~truncated
             if meaning is None:
                 summary.unflagged_ends.update(elapsed[done].tolist())
-                return terminated, done & roles.is_step_log
+                return terminated, truncated | (done & roles.is_step_log)
         elif "terminated" in roles:
             meaning = "truncated"
         elif "truncated" in roles:

@@ -145,7 +145,8 @@ class _Clock:
     def _stride(self, changes: np.ndarray) -> float:
         """How far the column moves in one step: 1, unless it keeps to a longer stride."""
         if self.stride is None:
-            self.stride = changes.min() if len(changes) >= _ENOUGH_STEPS else 1
+            kept_to = len(changes) >= _ENOUGH_STEPS and np.median(changes) == changes.min()
+            self.stride = changes.min() if kept_to else 1
             if self.stride > 1 and self.log.roles.is_step_log:
                 name = self.log.roles.name(self.role)
                 self.log.summary.note(f"{name} rises by {self.stride:g}, which counts as one step")

@@ -1,6 +1,7 @@
 """Deciding which column plays which role, from the options and then from the usual names."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -27,6 +28,8 @@ _NAMED_BY_OPTION = (
     *("state", "next_state", "action", "next_action", "episode", "step", "sample_weight"),
     *END_FLAGS,
 )
+# There may be more of these than rows in a chunk, so they need not repeat in the first.
+_NEVER_ROW_NUMBERS = re.compile("env.*|(user|patient|subject|customer)id")
 
 
 @dataclass
@@ -36,7 +39,7 @@ class Roles:
     columns: dict[str, list[Column]] = field(default_factory=dict)
     reward: Expression | None = None
     next_inputs: dict[str, int] = field(default_factory=dict)  # the reward's next-state parts
-    passed_over: list[str] = field(default_factory=list)  # unused, but they could be state
+    notes: list[str] = field(default_factory=list)  # about unused columns that may matter
 
     def __contains__(self, role: str) -> bool:
         return bool(self.columns.get(role))
@@ -75,9 +78,14 @@ def assign_roles(table: Table, options: ReadOptions) -> Roles:
     if roles.reward:
         _assign_reward_inputs(table, roles, roles.reward)
     _require_complete(table, roles)
-    if options.state is None and table.blanks:
-        used = set(roles.used)
-        roles.passed_over = _plain_numbers(table, [n for n in table.fields if n not in used])
+    used = set(roles.used)
+    unused = [name for name in table.fields if name not in used]
+    if roles.is_step_log and options.state is None and options.next_state is None:
+        _require_no_second_state(table, roles)
+    if roles.is_step_log and table.blanks and options.episode is None:
+        _require_no_stray_id(table, roles, unused)
+    if table.blanks:
+        roles.notes = list(_notes(table, roles, options, unused))
     return roles
 
 
@@ -86,7 +94,7 @@ def usual_state(table: Table, roles: Roles) -> list[Column]:
     taken = set(roles.used)
     free = [name for name in table.fields if name not in taken]
     unpaired = "next_state" in roles.columns and "next_state" not in roles
-    partners = _partners(list(table.fields))
+    partners = _partners(table.fields)
     paired = {name for name in free if name in partners and not names.is_bookkeeping(name)}
     found = [name for name in free if name in paired or names.is_state(name)]
     if paired and not unpaired:  # RLlib's state_in and robomimic's states are not observations
@@ -109,13 +117,76 @@ def usual_state(table: Table, roles: Roles) -> list[Column]:
 
 
 def _plain_numbers(table: Table, candidates: list[str]) -> list[str]:
+    grid_rows = {
+        name.lower().replace("col", "row") for name in table.fields if "col" in name.lower()
+    }
     return [
         name
         for name in candidates
         if table.fields[name].kind in ("number", "image")
-        and names.could_be_state(name)
-        and not names.state_key(name)[1]
+        and (names.could_be_state(name) or name.lower() in grid_rows)
+        and not _is_surely_next(name)
     ]
+
+
+def _is_surely_next(name: str) -> bool:
+    """new_orders and days_after are measurements, unless they have a partner."""
+    key, is_next = names.state_key(name)
+    return is_next and ("state" in key or {"new", "after"}.isdisjoint(names.words(name)))
+
+
+def _require_no_second_state(table: Table, roles: Roles) -> None:
+    """With a next state under a name of its own, pairing rows would give wrong transitions."""
+    bare = (name for name, _ in roles["state"] if names.state_key(name) == (("state",), False))
+    if (state := next(bare, None)) is None:
+        return
+    for name, found in table.fields.items():
+        alike = name != state and found == table.fields[state]
+        if alike and "state" in names.state_key(name)[0] and not names.is_bookkeeping(name):
+            pair = (
+                (name, state) if names.words(name)[0] in {"last", *names.EARLIER} else (state, name)
+            )
+            raise table.error(
+                f"{quoted([state, name])} may be the states on each side of a step; if so, pass "
+                f"--state {quoted(pair[:1])} --next-state {quoted(pair[1:])}, and if not, name "
+                "the state with --state"
+            )
+
+
+def _require_no_stray_id(table: Table, roles: Roles, unused: list[str]) -> None:
+    """Without an episode or step column, interleaved episodes would be paired with each other."""
+    if any(role in roles for role in ("episode", "stream", "step")):
+        return
+    ids = [
+        name
+        for name in unused
+        if names.words(name)[-1:] == ("id",) and not names.is_bookkeeping(name[:-2])
+    ]
+    for name, keys in _first_keys(table, [n for n in ids if "state" not in names.state_key(n)[0]]):
+        if np.count_nonzero(np.diff(keys)) >= len(np.unique(keys)):
+            raise table.error(
+                f"the ids in {quoted([name])} alternate, so its episodes may be interleaved; pass "
+                f"--episode {quoted([name])} if so, or --episode none if the rows follow each other"
+            )
+
+
+def _notes(table: Table, roles: Roles, options: ReadOptions, unused: list[str]) -> Iterator[str]:
+    numbers = [name for name in unused if table.fields[name].kind == "number"]
+    passed_over = _plain_numbers(table, numbers)
+    is_named, partners = names.is_state(roles["state"][0].name), _partners(table.fields)
+    passed_over += [
+        name
+        for name in numbers
+        if (name in partners or names.is_doubtful(name)) and not _is_surely_next(name)
+        if not is_named or "state" in names.state_key(name)[0]
+    ]
+    if passed_over and options.state is None:
+        yield f"{quoted(dict.fromkeys(passed_over))} is not in the state; to add it, use --state"
+    unordered = (
+        roles.is_step_log and options.step is None and "step" not in roles and "time" not in roles
+    )
+    if unordered and (clock := names.find("step", unused) or names.find("time", unused)):
+        yield f"{quoted([clock])} is neither numbers nor ISO dates, so rows keep the file's order"
 
 
 def _assign_reward(table: Table, roles: Roles, given: str) -> None:
@@ -127,7 +198,7 @@ def _assign_reward(table: Table, roles: Roles, given: str) -> None:
 
 def _assign_usual(table: Table, roles: Roles) -> None:
     taken = set(roles.used)
-    partners = _partners(list(table.fields))
+    partners = _partners(table.fields)
     # Where r has a next_r, it is a radius.
     free = {
         names.squashed(name): name
@@ -152,6 +223,9 @@ def _assign_usual(table: Table, roles: Roles) -> None:
             found = found[:1]
         if found:
             roles.columns[role] = [Column(name) for name in found]
+    terse = {names.squashed(name) for name in roles.used} >= {"a", "r"}  # s, a, r, sp, d
+    if terse and "d" in free and not roles.columns.keys() & {*END_FLAGS, "not_done"}:
+        roles.columns["done"] = [Column(free["d"])]
     if "step" in roles and table.fields[roles["step"][0].name].kind == "time":
         roles.columns["time"] = roles.columns.pop("step")
     if "invalid" in roles and "closing" not in roles:  # only RLDS gives it this meaning
@@ -163,7 +237,7 @@ def _assign_episode(table: Table, roles: Roles) -> None:
         if all(names.squashed(name) in names.STREAMS for name, _ in given):
             roles.columns["stream"] = roles.columns.pop("episode")
         return
-    taken = {*roles.used, *_partners(list(table.fields))}
+    taken = {*roles.used, *_partners(table.fields)}
     free = [n for n, found in table.fields.items() if found.width == 1 and not found.problem]
     episode = names.find("episode", free)
     free = [name for name in free if name not in taken]
@@ -177,34 +251,44 @@ def _assign_episode(table: Table, roles: Roles) -> None:
 
 def _repeating(table: Table, candidates: list[str]) -> list[str]:
     """Those columns that group the first rows, where others merely number them or have blanks."""
-    if not candidates or (chunk := next(table.read(candidates), None)) is None:
-        return []
-    found = []
-    for name in candidates:
-        with suppress(cells.BadCell):
-            ids = cells.keys(chunk[name], table.decimal)
-            # There may be more environments than rows in a chunk.
-            if len(np.unique(ids)) < len(ids) or names.squashed(name).startswith("env"):
-                found.append(name)
-    return found
+    return [
+        name
+        for name, ids in _first_keys(table, candidates)
+        if len(np.unique(ids)) < len(ids) or _NEVER_ROW_NUMBERS.fullmatch(names.squashed(name))
+    ]
 
 
-def _partners(columns: Sequence[str]) -> dict[str, str]:
+def _first_keys(table: Table, candidates: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+    """The first rows' ids, in each column that has one in every row."""
+    usable = [n for n in candidates if table.fields[n].width == 1 and not table.fields[n].problem]
+    if usable and (chunk := next(table.read(usable), None)) is not None:
+        for name in usable:
+            with suppress(cells.BadCell):
+                yield name, cells.keys(chunk[name], table.decimal)
+
+
+def _partners(columns: Iterable[str]) -> dict[str, str]:
     """Each column's next-state column, where it has one."""
     keys = {name: names.state_key(name) for name in columns}
     following = {key: name for name, (key, is_next) in keys.items() if is_next}
+    if not following:
+        return {}
     present = {key for key, is_next in keys.values() if not is_next}
     partners = {}
     for name, (key, is_next) in keys.items():
+        if is_next:
+            continue
         bare = key[1:] if key[:1] == ("state",) else ("state", *key)  # state_x goes with next_x
-        partner = following.get(key) or (bare not in present and following.get(bare))
-        if partner and not is_next:
-            partners[name] = partner
+        timeless = tuple(word for word in key if word not in names.EARLIER)
+        for other in (key, timeless, bare):
+            if other in following and (other == key or other not in present):
+                partners[name] = following[other]
+                break
     return partners
 
 
 def _next_state(table: Table, roles: Roles, by_default: bool) -> list[Column]:
-    partners = _partners(list(table.fields))
+    partners = _partners(table.fields)
     state = roles["state"]
     lacking = [name for name, _ in state if name not in partners]
     if lacking and len(lacking) < len(state):

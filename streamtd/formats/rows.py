@@ -138,6 +138,8 @@ def _flags(log: Log, chunk: Chunk, rows: Rows) -> Rows:
     for role in (role for role in FLAGS if role in log.roles):
         values = gather(log.table, chunk, log.roles[role], rows["row"][0])[:, 0]
         bad = (values != 0) & (values != 1)
+        if role == "invalid":  # only the invalid episodes need carry it
+            bad &= ~np.isnan(values)
         if bad.any() and log.table.blanks:  # a row with no step of its own needs no flags
             for other in rows.keys() & {"action", "reward"}:
                 bad &= ~(np.isnan(values) & blank(rows[other]))

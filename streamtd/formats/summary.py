@@ -100,8 +100,7 @@ class Summary:
         self.dropped.update(table.skipped)
         used = set(roles.used)
         ignored = [name or "(unnamed)" for name in table.fields if name not in used]
-        if roles.passed_over:
-            self.note(f"{quoted(roles.passed_over)} is not in the state; to add it, use --state")
+        self._notes |= dict.fromkeys(roles.notes)
         rows = "one transition a row"
         if roles.is_step_log:
             rows = ", ".join(["one step a row", *map(" ".join, sides.items())])
@@ -161,6 +160,11 @@ class Summary:
             )
         if self.dropped[GAP]:
             notes.append("rows are not paired across a gap in the steps; --step none pairs them")
+        if self.chain_breaks > max(self.totals["transitions"] // 2, _FIRST_SHOWN):
+            notes.append(
+                "most next states are not the following row's state; unless the rows are shuffled, "
+                "check the columns, or choose them with --state and --next-state"
+            )
         if self.repeated_terminals:
             notes.append(
                 f"{self.repeated_terminals:,} terminated steps come straight after another; each "

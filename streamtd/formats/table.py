@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from streamtd.errors import DataError
+from streamtd.formats.names import family
 
 # Column name -> a NumPy, Arrow or sparse array. All have the same number of rows.
 Chunk: TypeAlias = Mapping[str, Any]
@@ -54,6 +55,14 @@ class Table:
     def error(self, message: str, row: int | None = None) -> DataError:
         place = "" if row is None else f", {self.locate(int(row))}"
         return DataError(f"{self.path}{place}: {message}")
+
+    def recognised(self) -> "Table":
+        """The table with its family's name and conventions, if its columns show one."""
+        if (name := family(self.fields)) is None:
+            return self
+        return replace(
+            self, format=f"{name} ({self.format})", conventions={"action_row": "leaving"}
+        )
 
 
 class TextChunk(Mapping[str, Any]):

@@ -1,6 +1,7 @@
 """Many files, appending, shards, and the two commands."""
 
 import json
+import signal
 import subprocess
 import sys
 from dataclasses import fields
@@ -170,3 +171,36 @@ def test_ctrl_c_is_a_clean_exit(run, log, monkeypatch):
 def test_help_imports_nothing_heavy():
     code = "import sys, streamtd.cli.main; print({'numpy', 'h5py', 'duckdb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+KILLED = """
+import os, signal, sys
+import streamtd as st
+from streamtd.store.catalog import Tally
+
+def add(self, block, add=Tally.add, blocks=[]):
+    blocks.append(block)
+    if len(blocks) == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+    add(self, block)
+
+Tally.add = add
+st.ingest(sys.argv[1], sys.argv[2], **{sys.argv[3]: True}, shard_size=int(sys.argv[4]) or None)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGKILL")
+@pytest.mark.parametrize(("mode", "size"), [("overwrite", 0), ("append", 0), ("overwrite", 400)])
+def test_a_kill_leaves_the_old_stores(tmp_path, out, mode, size):
+    old, new = tmp_path / "old.npz", tmp_path / "new.npz"
+    np.savez(old, **flat(LOG))
+    np.savez(new, **flat(episodes([70_000] * 3)))
+    st.ingest(old, out, shard_size=size or None)
+    before = {path: path.read_bytes() for path in tmp_path.glob("run*")}
+    killed = subprocess.run([sys.executable, "-c", KILLED, new, out, mode, str(size)])
+    assert killed.returncode == -signal.SIGKILL
+    assert list(tmp_path.glob(".*.tmp")), "the kill came before any writing"
+    assert {path: path.read_bytes() for path in tmp_path.glob("run*")} == before
+    st.ingest(old, out, shard_size=size or None, **{mode: True})
+    stores = map(st.open_store, tmp_path.glob("run*"))
+    assert sum(map(len, stores)) == len(flat(LOG)["rewards"]) * (1 + (mode == "append"))

@@ -80,7 +80,7 @@ REFUSED = {
     "flag of 2": (after_line_3("0,9,1,1,1,1,1,1,2,0"), "line 4: the flag 'terminated' is 2"),
     "cut off": (lambda table: table[:-12], "line 41: it has . cells where 10"),
     "bare decimal commas": (lambda table: table.replace(".", ","), "line 2: .*decimal comma"),
-    "repeated header": (lambda table: table + table, "line 42: column 'x' holds 'x'"),
+    "repeated header": (lambda table: table + table, "line 42: the header comes again"),
     "open quote": (after_line_3('0,9,1,1,1,1,1,1,0,"0'), "line 4: a quotation mark"),
     "thousands": (
         lambda table: re.sub(r"(?m)^(\d+,\d+),[^,]*", r'\1,"1,234.5"', table),

@@ -40,6 +40,7 @@ _BLOCK_BYTES = 2**21
 _MOST_FOR_ARROW = 4000  # columns
 _WIDE_CELLS = 2**20
 _NAME = re.compile(r"[^,;\t|]*[^\W\d][^,;\t|]*")
+_NUMBERED_NAME = re.compile(r"[A-Za-z_]+\d+")
 _COMMA_NUMBER = re.compile(r"\s*[-+−]?\d+,\d+([eE][-+]?\d+)?\s*")
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+−]?[1-9]\d{0,2},\d{3}\s*")
 _POINT_NUMBER = re.compile(r"\s*[-+−]?\d*\.\d+([eE][-+]?\d+)?\s*")
@@ -77,7 +78,7 @@ def open_delimited(path: Path, head: list[str], options: ReadOptions) -> Table:
         text.estimated_lines(path, head),
         lambda row: f"line {next(islice(_data(layout), row, None), ('?',))[0]}",
         decimal=decimal,
-    )
+    ).recognised()
 
 
 def _records(lines: Iterable[str], delimiter: str) -> Iterator[_Record]:
@@ -117,7 +118,12 @@ def _layout(path: Path, head: list[str], given: str | None) -> _Layout:
 
 def _layout_with(path: Path, head: list[str], delimiter: str) -> _Layout:
     """The header is the early row of about the data's width that has the most names."""
-    records = list(islice(_records(head, delimiter), _MOST_TITLE_ROWS + _SAMPLE_ROWS))
+    # The head may stop inside a quoted cell, so its last record is read on from the file.
+    records = []
+    for record in islice(_records(text.lines(path), delimiter), _MOST_TITLE_ROWS + _SAMPLE_ROWS):
+        records.append(record)
+        if record[0] >= len(head):
+            break
     if not records:
         raise DataError(f"{path}: it is empty; check that the export finished")
     usual = Counter(len(row) for _, row in reversed(records)).most_common(1)[0][0]
@@ -134,6 +140,8 @@ def _layout_with(path: Path, head: list[str], delimiter: str) -> _Layout:
 
 
 def _is_name(cell: str) -> bool:
+    if cell.isdigit() or _NUMBERED_NAME.fullmatch(cell):  # quick, for very wide tables
+        return not cell.isdigit()
     return bool(_NAME.fullmatch(cell)) and cells.field_of_texts([cell]).kind == "text"
 
 

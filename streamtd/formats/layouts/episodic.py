@@ -16,7 +16,7 @@ from streamtd.formats.table import Chunk, Field, Table, chunk_rows, quoted
 Episode: TypeAlias = tuple[str, Callable[[str], Array | None]]
 # Lists the episodes, told which of their arrays will be asked for.
 Episodes: TypeAlias = Callable[[Collection[str]], Iterator[Episode]]
-EPISODE, IS_LAST = "episode", "is_last"
+EPISODE, IS_LAST, INVALID = "episode", "is_last", "invalid"
 
 
 def episodic_table(
@@ -44,7 +44,11 @@ def episodic_table(
     if with_final is None:
         longer = [key for key, array in first.items() if array.shape[:1] == (steps + 1,)]
         with_final = longer if any(map(names.is_state, longer)) else []
-    fields = {key: array.field for key, array in first.items() if array.shape or _is_flag(key)}
+    fields = {
+        key: array.field
+        for key, array in first.items()
+        if array.shape or _is_flag(key) or key == INVALID
+    }
     fields |= {EPISODE: Field()} if numbered else {}
     fields |= {IS_LAST: Field()} if with_final else {}
     joiner = _Joiner(path, fields, episodes, clock, set(with_final), numbered)
@@ -113,6 +117,9 @@ class _Joiner:
             return Array((steps + 1,), np.dtype(int), lambda a, b: np.full(b - a, number))
         if key == IS_LAST and self.with_final:
             return Array((steps + 1,), np.dtype(bool), lambda a, b: np.arange(a, b) == steps)
+        if key == INVALID and not (mark := episode[1](key) or Array.of(np.array(False))).shape:
+            invalid = mark.rows(0, 1)  # RLDS marks a whole episode
+            return Array((steps + 1,), invalid.dtype, lambda a, b: invalid.repeat(b - a))
         array = clock if key == self.clock else self._array(episode, key)
         if not array.shape:
             value = array.rows(0, 1)

@@ -8,6 +8,8 @@ import numpy as np
 from streamtd.errors import DataError
 from streamtd.formats import names
 from streamtd.formats.layouts.arrays import Array, Arrays, array_table, small
+from streamtd.formats.layouts.episodic import episodic_table
+from streamtd.formats.roles import END_FLAGS
 from streamtd.formats.table import Table, chunk_rows
 
 _SURELY_UNFILLED = 8  # zeros in the last rows' states, before they count as never filled
@@ -16,6 +18,11 @@ _SURELY_UNFILLED = 8  # zeros in the last rows' states, before they count as nev
 def table_of(path: Path, container: str, arrays: Arrays) -> Table:
     reward = names.find("reward", arrays)
     steps = len(arrays[reward]) if reward and arrays[reward].shape else 0
+    if _is_one_episode(path, arrays, steps):
+        episode = ("its one episode", arrays.get)
+        return episodic_table(
+            path, f"an episode ({container})", arrays, lambda _: iter([episode]), 1
+        )
     per_step = {key: a for key, a in arrays.items() if a.shape[:1] == (steps,) and not a.problem}
     is_buffer = _is_replay_buffer(per_step)
     first, filled = _ring(path, arrays, steps) if is_buffer else None, steps
@@ -30,9 +37,21 @@ def table_of(path: Path, container: str, arrays: Arrays) -> Table:
         per_step = _one_env_a_row(per_step, envs, filled)
     table = array_table(path, f"{_family(arrays, is_buffer)} ({container})", {**arrays, **per_step})
     table.skipped["never filled, all zeros"] = (steps - filled) * envs
-    if names.find("closing", arrays):  # RLDS and Dreamer share these flags, but not the row
-        del table.conventions["action_row"]
+    if names.find("closing", arrays) or "discount" in arrays:
+        del table.conventions[
+            "action_row"
+        ]  # RLDS shares these with Dreamer and ExORL, but not the row
     return table
+
+
+def _is_one_episode(path: Path, arrays: Arrays, steps: int) -> bool:
+    """Whether there are T + 1 states for T steps, and no sign of an end before the last."""
+    states = [array for key, array in arrays.items() if names.is_state(key) and array.shape]
+    if not states or any(len(array) != steps + 1 or array.sparse for array in states):
+        return False
+    flags = filter(None, (names.find(role, arrays) for role in END_FLAGS))
+    others = (names.find(role, arrays) for role in ("episode", "starts", "not_done"))
+    return not any(others) and not any(small(path, arrays, key)[:-1].any() for key in flags)
 
 
 def _family(arrays: Arrays, is_buffer: bool) -> str:

@@ -18,25 +18,35 @@ from streamtd.formats.table import LONGEST_LINE, quoted
 _BETWEEN = re.compile(r"[\s,]*")
 _SAMPLED_ITEMS = 64
 _DEEPEST = 16
+_LONGEST_RECORD = 2**24  # characters, where a record is not a line
 # Some loggers write these only where they are true, so the first records may lack them.
 _LATE_FLAGS = ("terminated", "truncated", "done", "terminal", "timeout")
 
 
 def matches(head: list[str]) -> bool:
     start = "\n".join(line[:100] for line in head[:5])
-    return bool(re.search(r'^\s*(\[\s*)?\{\s*["}]', start, re.MULTILINE))
+    return bool(re.search(r'^\s*(\[\s*){0,3}\{\s*["}]', start, re.MULTILINE))
 
 
 def source_of(path: Path, head: list[str]) -> Source:
     start = "".join(head).lstrip()
-    records = _first_records(path, start.removeprefix("["))
+    if re.match(r"\[\s*\[", start):
+        raise DataError(f"{path}: it nests its records in lists; write one object a line")
+    try:
+        records = _first_records(path, start.removeprefix("["))
+    except DataError:  # an indented record may be longer than the head
+        head = text.head(path, _LONGEST_RECORD)
+        records = _first_records(path, "".join(head).lstrip().removeprefix("["))
+    _require_rows(path, records[0] if records else {})
     in_lines = not start.startswith("[") and bool(re.match(r"[^\r\n]*\}[ \t]*\r?(\n|\Z)", start))
     layout = (
         "array" if start.startswith("[") else "newline_delimited" if in_lines else "unstructured"
     )
     types = _member_types(records, 0)
     policy = _only_policy(path, records)
-    largest = min(max(2**22, 8 * max(map(len, head))), LONGEST_LINE) if in_lines else 2**24
+    largest = (
+        min(max(2**22, 8 * max(map(len, head))), LONGEST_LINE) if in_lines else _LONGEST_RECORD
+    )
 
     def read(columns: dict[str, str], rows: int) -> Iterator[pa.RecordBatch]:
         query = (
@@ -48,7 +58,7 @@ def source_of(path: Path, head: list[str]) -> Source:
         try:
             yield from database.batches(query, path, rows, None, **settings)
         except OSError as error:
-            raise _refusal(path, str(error)) from None
+            raise _refusal(path, str(error), in_lines) from None
 
     def batches(columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         if policy is not None:
@@ -93,6 +103,16 @@ def _first_records(path: Path, start: str) -> list[dict[str, Any]]:
             ) from None
         records += [record] * isinstance(record, dict)
     return records
+
+
+def _require_rows(path: Path, first: dict[str, Any]) -> None:
+    columns = first.values()
+    by_row_number = all(isinstance(c, dict) and next(iter(c), "").isdigit() for c in columns)
+    if (columns and by_row_number) or {"columns", "data"} <= first.keys():
+        raise DataError(
+            f"{path}: it is a pandas table that is not saved by rows; save it with "
+            "to_json(path, orient='records', lines=True)"
+        )
 
 
 def _member_types(objects: list[dict[str, Any]], depth: int) -> dict[str, str]:
@@ -142,9 +162,9 @@ def _policy_batch(policies: pa.StructArray) -> pa.RecordBatch:
     return batch.append_column("type", pa.repeat("SampleBatch", batch.num_rows))
 
 
-def _refusal(path: Path, error: str) -> DataError:
+def _refusal(path: Path, error: str, in_lines: bool) -> DataError:
     """DuckDB's line numbers can be off by one, so a line that is not JSON is found here."""
-    if "Malformed" in error and "newline_delimited" not in error:
+    if in_lines and "Malformed" in error and "newline_delimited" not in error:
         for number, line in enumerate(text.lines(path), 1):
             try:
                 json.loads(line if line.strip() else "0")
@@ -153,5 +173,8 @@ def _refusal(path: Path, error: str) -> DataError:
                 return DataError(
                     f"{path}, line {number}: it is not JSON ({cause}); mend or remove it"
                 )
+    remedy = (
+        "mend it" if "Malformed" in error else "give every record the first one's keys and types"
+    )
     cause = re.sub(r'^.*? Error: | in file ".*?",', "", error.splitlines()[0])
-    return DataError(f"{path}: {cause[:300]}; give every record the first one's keys and types")
+    return DataError(f"{path}: {cause[:300]}; {remedy}")

@@ -25,13 +25,6 @@ _PACKED = (
     "is packed as a pickle, which could run code and is never opened; have RLlib write it again "
     "with output_compress_columns=[]"
 )
-# Families whose rows hold the action that leaves their state, by the columns that show them.
-_LEAVING = {
-    "LeRobot": {"episodeindex", "frameindex"},
-    "RLDS steps": {"isfirst", "islast"},
-    "D4RL": {"observations", "terminals"},
-    "RLlib": {"epsid", "obs"},
-}
 
 
 def table_of(source: Source) -> Table:
@@ -42,22 +35,14 @@ def table_of(source: Source) -> Table:
     if {"obs", "acts"} <= lists and "terminal" in sample:
         return _run_table(source, sample, "imitation", imitation.CONVENTIONS)
     if reward in lists and (is_rllib_batch or len(sample[reward].flatten()) > len(sample[reward])):
-        return _run_table(source, sample, _family(sample) or "an episode a row", {})
+        return _run_table(source, sample, names.family(sample) or "an episode a row", {})
     return flat_table(source, sample)
 
 
 def flat_table(source: Source, sample: Mapping[str, pa.Array] | None = None) -> Table:
     fields = {key: _field(values) for key, values in (sample or _sample(source)).items()}
-    family = _family(fields)
-    return Table(
-        source.path,
-        f"{family} ({source.format})" if family else source.format,
-        fields,
-        partial(chunks, source, fields),
-        source.rows,
-        source.locate,
-        {"action_row": "leaving"} if family else {},
-    )
+    read = partial(chunks, source, fields)
+    return Table(source.path, source.format, fields, read, source.rows, source.locate).recognised()
 
 
 def chunks(source: Source, fields: Mapping[str, Field], wanted: Sequence[str]) -> Iterator[Chunk]:
@@ -67,11 +52,6 @@ def chunks(source: Source, fields: Mapping[str, Field], wanted: Sequence[str]) -
         source, wanted, min(size, 512) if sparse else max(size, len(wanted) // 400)
     ):
         yield chunk | {key: _sparse(source, key, chunk[key], fields[key].width) for key in sparse}
-
-
-def _family(columns: Mapping[str, Any]) -> str | None:
-    present = set(map(names.squashed, columns))
-    return next((family for family, signs in _LEAVING.items() if signs <= present), None)
 
 
 def _columns(source: Source, wanted: Sequence[str], size: int) -> Iterator[dict[str, pa.Array]]:

@@ -34,13 +34,13 @@ def lines(path: Path) -> Iterator[str]:
             yield line
 
 
-def head(path: Path) -> list[str]:
+def head(path: Path, characters: int = _HEAD_CHARACTERS) -> list[str]:
     """Enough of the first lines to see how the file is laid out."""
     found, size = [], 0
     for line in lines(path):
         found.append(line)
         size += len(line)
-        if size > _HEAD_CHARACTERS and len(found) >= _HEAD_LINES:
+        if size > characters and len(found) >= _HEAD_LINES:
             break
     return found
 
