@@ -18,6 +18,8 @@ from streamtd.solvers.folds import FoldSolver, Point
 from streamtd.solvers.methods import with_ridge
 
 MANY_FEATURES = 500  # from here on, a smaller beta is only tried while it makes a clear difference
+_MANY_A_ROW = 0.4  # the same limit on a short log, where more features only interpolate
+_FEW_A_ROW = 0.1  # with fewer, a sign of overfitting may pass, so the search goes on
 _CLEARLY = 3.0  # standard errors
 _NOTABLY = 0.1  # of the score
 _ROLLOUTS = 20
@@ -52,7 +54,7 @@ class Judge(ABC):
         """Whether a smaller beta is unlikely to repay its cost."""
         before, last = self._scores()[-2:]
         least = max(_CLEARLY * self._errors(than=-1)[-2], _NOTABLY * abs(before))
-        return len(self._fits[-1].features) >= MANY_FEATURES and abs(last - before) <= least
+        return self._crowded(_MANY_A_ROW) and abs(last - before) <= least
 
     def table(self) -> dict[str, np.ndarray]:
         """`error` is the standard error of each score's difference from the best."""
@@ -62,6 +64,9 @@ class Judge(ABC):
             "error": self._errors(self._best()),
             "active": np.array([len(fit.features) for fit in self._fits]),
         }
+
+    def _crowded(self, a_row: float) -> bool:
+        return len(self._fits[-1].features) >= min(MANY_FEATURES, a_row * len(self.session.log))
 
     def _scores(self) -> np.ndarray:
         return np.sum(self._sums, axis=1) / self._mass.sum()
@@ -89,7 +94,7 @@ class ByRollouts(Judge):
 
     def enough(self) -> bool:
         past_best = self._best() < len(self._fits) - 1
-        return super().enough() or (past_best and len(self._fits[-1].features) >= MANY_FEATURES)
+        return super().enough() or (self._crowded(_MANY_A_ROW) and past_best)
 
     def _measure(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
         model = self.session.model(fit)
@@ -115,8 +120,7 @@ class ByBellmanError(Judge):
         return max(number for number in range(len(self._fits)) if not self._overfits(number))
 
     def enough(self) -> bool:
-        crowded = len(self._fits[-1].features) >= min(MANY_FEATURES, len(self.session.log) / 10)
-        return super().enough() or (crowded and self._overfits(-1))
+        return super().enough() or (self._crowded(_FEW_A_ROW) and self._overfits(-1))
 
     def table(self) -> dict[str, np.ndarray]:
         return super().table() | {"training": np.array(self._training)}

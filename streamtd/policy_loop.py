@@ -15,7 +15,7 @@ from streamtd.solvers.lstd import refit
 from streamtd.solvers.methods import fixed_point, with_ridge
 from streamtd.solvers.working_set import WorkingSet, recheck
 
-_RIDGES = 1e-3 * 4.0 ** np.arange(8)  # in the largest mean square of a feature
+_RIDGES = 2.5e-4 * 4.0 ** np.arange(9)  # in the largest mean square of a feature
 _POLICIES = {"lcmpi": 8, "lspi": 20}
 _TRIAL_POLICIES = 5  # after so many, iteration that still swings is given up for a larger ridge
 _FAR = 0.1  # of beta: a smaller greedy breach is a few states that hesitate between two actions

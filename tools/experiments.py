@@ -23,7 +23,7 @@ PARTS["tune"] = first_paper.tune
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=[*GROUPS, *PARTS])
-    parser.add_argument("--seed", type=int, default=1000, help="the first log's seed")
+    parser.add_argument("--seed", type=int, default=2000, help="the first log's seed")
     options = parser.parse_args()
     logging.getLogger("streamtd").setLevel(logging.ERROR)
     for name in (name for part in options.parts for name in GROUPS.get(part, [part])):

@@ -23,7 +23,7 @@ def by_action(features, actions, count):
 
 
 def ridge_lspi(log, problem, l2, rounds=20):
-    """LSPI over ridge LSTD with free intercepts, solved in its m × m dual form for speed.
+    """LSPI over ridge LSTD solved in its m × m dual form for speed.
 
     It keeps the round after which the fewest greedy actions change.
     """
@@ -39,9 +39,12 @@ def ridge_lspi(log, problem, l2, rounds=20):
         system = np.block(
             [[own - onward * (chosen @ taken.T), taken - chosen], [taken.T, np.zeros((count,) * 2)]]
         )
-        dual, intercepts = np.split(
-            np.linalg.solve(system, np.r_[log["rewards"], [0] * count]), [m]
+        size = m + count * problem.get("intercept", True)  # the border is the intercepts'
+        solution = np.zeros(m + count)
+        solution[:size] = np.linalg.solve(
+            system[:size, :size], np.pad(log["rewards"], (0, size - m))
         )
+        dual, intercepts = solution[:m], solution[m:]
         weights = (taken.T * dual) @ here
         greedy, before = (ahead @ weights.T + intercepts).argmax(axis=1), greedy
         iterates.append((np.count_nonzero(greedy != before), weights / scale, intercepts))

@@ -7,6 +7,8 @@ import streamtd as st
 from reproduction.domains import (
     CAR,
     GOAL_RECORD,
+    MANY_RUNS,
+    RUNS,
     car_logs,
     chain_logs,
     chain_problem,
@@ -16,8 +18,6 @@ from reproduction.domains import (
     logged,
 )
 from reproduction.output import table
-
-RUNS = 20
 
 
 def defaults(seed):
@@ -29,7 +29,8 @@ def defaults(seed):
 
     cases = {
         "mountain car": (
-            car_logs(seed, RUNS), CAR["features"], 0.99, lambda model: drive(model).returns.mean()
+            car_logs(seed, MANY_RUNS),
+            CAR["features"], 0.99, lambda model: drive(model).returns.mean()
         ),
         "CartPole": (episodes("CartPole-v1", 100), None, 0.99, mean_return("CartPole-v1", 10)),
         "chain": (episodes("chain", 100, 10), None, 0.9, chain_value),
@@ -50,5 +51,5 @@ def defaults(seed):
         figures = np.mean(chosen), np.min(chosen), best, np.median(seconds), np.max(seconds)
         rows.append([name, *(f"{x:.3g}" for x in figures)])
         if name == "mountain car":
-            table(GOAL_RECORD, [goal_record(models)])
+            table(GOAL_RECORD, [goal_record(models[:RUNS]), goal_record(models)])
     table(["", "mean", "worst", "best on the path", "median seconds", "most seconds"], rows)

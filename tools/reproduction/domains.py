@@ -12,6 +12,7 @@ from reproduction.output import spread
 from streamtd.environments import Chain
 
 TUNING_SEED = 100  # settings are chosen on seeds from here, and never reported on them
+RUNS, MANY_RUNS = 20, 60  # the papers' number of logs, and one that pins a success rate down
 CAR = {"features": "rbf:2,4,8,16,32", "gamma": 0.99, "threads": 1, "diagnostics": False}
 GOAL_RECORD = ["successes", "from all ten starts", "episodes", "steps"]
 

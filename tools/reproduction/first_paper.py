@@ -10,6 +10,8 @@ from reproduction.baselines import ridge_lspi
 from reproduction.domains import (
     CAR,
     GOAL_RECORD,
+    MANY_RUNS,
+    RUNS,
     TUNING_SEED,
     car_logs,
     chain_logs,
@@ -19,38 +21,40 @@ from reproduction.domains import (
 )
 from reproduction.output import curve, figure, table
 
+PAPERS_CAR = CAR | {"features": "rbf:1,2,4,8,16,32", "intercept": False}
 # The winners of `tune`.
-CAR_BETA_RATIO, CAR_L2 = 0.005, 3e-4
+CAR_BETA_RATIO, CAR_L2 = 0.01, 3e-4
 CHAIN_SETTINGS = {"l1": (0.7, 0.5, 0.3), "l2": (100, 1, 0.01)}  # beta_ratio and l2
-RUNS = 20
 NOISE = [0, 500, 1000, 2000, 4000]
 SAMPLES = [100, 200, 400, 800, 1200]
 
 
-def l1_lspi(log, problem, beta_ratio, solver="lars"):
-    return st.control(log, method="lspi", solver=solver, beta_ratio=beta_ratio, **problem)
+def l1_lspi(log, problem, beta_ratio):
+    return st.control(log, method="lspi", solver="lars", beta_ratio=beta_ratio, **problem)
 
 
 def tune(_):
-    """Five values for each penalty, on the same tuning logs. LC-TD stands in for LARS-TD."""
+    """Four values for each penalty, on the same tuning logs. LC-MPI stands in for LSPI."""
     logs, rows = car_logs(TUNING_SEED, 30), []
-    for ratio in (0.05, 0.02, 0.01, 0.005, 0.002):
-        rows.append(
-            [f"beta_ratio {ratio}", *goal_record(l1_lspi(x, CAR, ratio, "lctd") for x in logs)]
-        )
-    for l2 in (3e-3, 1e-3, 3e-4, 1e-4, 3e-5):
-        rows.append([f"l2 {l2}", *goal_record(ridge_lspi(x, CAR, l2) for x in logs)])
+    for ratio in (0.02, 0.01, 0.005, 0.0025):
+        models = (st.control(log, beta_ratio=ratio, **PAPERS_CAR) for log in logs)
+        rows.append([f"beta_ratio {ratio}", *goal_record(models)])
+    for l2 in (3e-3, 1e-3, 3e-4, 1e-4):
+        rows.append([f"l2 {l2}", *goal_record(ridge_lspi(log, PAPERS_CAR, l2) for log in logs)])
     table(["", *GOAL_RECORD], rows)
 
 
 def mountain_car(seed):
-    logs = car_logs(seed, RUNS)
-    records = {
-        "LARS-TD": goal_record(l1_lspi(log, CAR, CAR_BETA_RATIO) for log in logs),
-        "ridge": goal_record(ridge_lspi(log, CAR, CAR_L2) for log in logs),
-        "ridge, l2 = 1e-6": goal_record(ridge_lspi(log, CAR, 1e-6) for log in logs),
+    logs = car_logs(seed, MANY_RUNS)
+    models = {
+        "LARS-TD": [l1_lspi(log, PAPERS_CAR, CAR_BETA_RATIO) for log in logs],
+        "ridge": [ridge_lspi(log, PAPERS_CAR, CAR_L2) for log in logs],
     }
-    table(["", *GOAL_RECORD], [[name, *record] for name, record in records.items()])
+    rows = [
+        [name, *goal_record(runs[:n])] for n in (RUNS, MANY_RUNS) for name, runs in models.items()
+    ]
+    faint = goal_record(ridge_lspi(log, PAPERS_CAR, 1e-6) for log in logs[:RUNS])
+    table(["", *GOAL_RECORD], [*rows, ["ridge, l2 = 1e-6", *faint]])
 
 
 def chain(seed):

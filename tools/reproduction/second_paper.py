@@ -14,7 +14,7 @@ from reproduction.output import curve, figure, spread, table
 TRIALS, ROUNDS = 10, 15
 SMALL_CAR = CAR | {"features": "rbf:1,2,3,4,5,6,8"}
 CAR_RATIOS = np.geomspace(0.3, 0.003, 11)
-CHAIN_RATIOS = np.geomspace(0.8, 0.25, 11)
+CHAIN_RATIOS = np.geomspace(0.6, 0.15, 11)
 _TYPICAL = 8  # the position in the grid of the beta whose rounds are drawn
 
 
@@ -60,37 +60,25 @@ def _trial(log, problem, ratios):
 
 
 def bathtub(seed):
-    ratios, rows = np.geomspace(0.5, 5e-6, 11), []
+    ratios, runs = np.geomspace(0.5, 5e-6, 11), []
+    for log in _cars(seed):
+        betas = ratios * template(log, SMALL_CAR).beta_max
+        path = st.control(log, betas=betas, beta=betas[-1], **SMALL_CAR).path
+        runs.append([drive(path.at(beta), 350).steps.mean() for beta in betas])
     with figure("bathtub") as (ax,):
-        for label, l2 in (("default ridge", None), ("l2 = 1e-6", 1e-6)):
-            lengths = defaultdict(list)
-            for log in _cars(seed):
-                betas = ratios * template(log, SMALL_CAR).beta_max
-                try:
-                    path = st.control(log, betas=betas, beta=betas[-1], l2=l2, **SMALL_CAR).path
-                except st.NoFixedPointError as error:
-                    path = error.path
-                for number, ratio in enumerate(ratios, 1):
-                    reached = number < len(path)
-                    lengths[ratio].append(
-                        drive(path.point(number), 350).steps.mean() if reached else np.nan
-                    )
-            runs = np.array(list(lengths.values()))
-            curve(ax, ratios, np.nan_to_num(runs, nan=350), label)
-            rows.append([label, *(f"{x:.0f}" for x in np.nan_to_num(runs, nan=350).mean(axis=1))])
-            rows.append(["paths that ended earlier", *np.isnan(runs).sum(axis=1)])
+        curve(ax, ratios, np.transpose(runs), "LC-MPI")
         ax.set(xscale="log", xlabel="β / β_max", ylabel="steps to the goal")
-    table(["beta_ratio", *(f"{ratio:.1g}" for ratio in ratios)], rows)
+    means = [f"{steps:.0f}" for steps in np.mean(runs, axis=0)]
+    table(["beta_ratio", *(f"{ratio:.1g}" for ratio in ratios)], [["steps", *means]])
 
 
 def conditions(seed):
-    """The paper's own problem, with a penalised constant and no ridge unless one is needed."""
+    """The paper's own problem, with no intercept, and no ridge unless one is needed."""
     problem = SMALL_CAR | {"intercept": False, "standardize": False}
-    problem["features"] += "+poly:0"
     counts = defaultdict(Counter)
     for log in _cars(seed):
         origin = template(log, problem)
-        dense, betas = DenseQ(log, origin), CAR_RATIOS / 10 * origin.beta_max
+        dense, betas = DenseQ(log, origin), CAR_RATIOS * origin.beta_max
         path = st.control(log, betas=betas, beta=betas[-1], **problem).path
         for beta in betas:
             policy = path.at(beta)
