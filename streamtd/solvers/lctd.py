@@ -32,21 +32,22 @@ def lctd(
     fits = [fit._replace(steps=0) for fit in starts]
     allowed = [0.0] + [slack * beta / working.problem.unit] * (len(fits) - 1)
     unsolved, stalls, rounds = list(range(len(fits))), 0, 0
-    while unsolved:
-        added = working.cover(fits, beta, prune=rounds < _PRUNING_ROUNDS)
-        stalls, rounds = stalls + (rounds > 0 and not added), rounds + 1
-        if stalls > _MENDING_ROUNDS:
-            raise Stuck("the active features are too close to collinear for float64", l2)
-        step = partial(_round, working, beta, l2, fits, unsolved)
-        solved, working.pivoting_fails = working.journal.remember(step)
-        if solved is None:
-            raise Stuck("pivoting found no fixed point", l2)
-        for variant, fit in zip(unsolved, solved):
-            fits[variant] = fit
-        if most_active is not None and len(fits[0].features) > 1.5 * most_active + 64:
-            raise Stuck("too many features are active", l2)
-        good = CERTIFIED if stalls else _GOOD
-        unsolved = [v for v in unsolved if fits[v].violation > max(good, allowed[v])]
+    with working.mending():
+        while unsolved:
+            added = working.cover(fits, beta, prune=rounds < _PRUNING_ROUNDS)
+            stalls, rounds = stalls + (rounds > 0 and not added), rounds + 1
+            if stalls > _MENDING_ROUNDS:
+                raise Stuck("the active features are too close to collinear for float64", l2)
+            step = partial(_round, working, beta, l2, fits, unsolved)
+            solved, working.pivoting_fails = working.journal.remember(step)
+            if solved is None:
+                raise Stuck("pivoting found no fixed point", l2)
+            for variant, fit in zip(unsolved, solved):
+                fits[variant] = fit
+            if most_active is not None and len(fits[0].features) > 1.5 * most_active + 64:
+                raise Stuck("too many features are active", l2)
+            good = CERTIFIED if stalls else _GOOD
+            unsolved = [v for v in unsolved if fits[v].violation > max(good, allowed[v])]
     return fits
 
 

@@ -35,10 +35,11 @@ def refit(working: WorkingSet, features: np.ndarray, beta: float, l2: float) -> 
         unweighted = fit.strengths[np.isin(fit.candidates, features)].max(initial=0)
         return fit._replace(violation=max(fit.violation, unweighted / working.problem.unit))
 
-    for _ in range(_MENDING_ROUNDS):
-        fit = working.journal.remember(solve)
-        if fit.violation <= CERTIFIED:
-            return fit
+    with working.mending():
+        for _ in range(_MENDING_ROUNDS):
+            fit = working.journal.remember(solve)
+            if fit.violation <= CERTIFIED:
+                return fit
     raise Stuck("A is singular on the chosen features", l2)
 
 

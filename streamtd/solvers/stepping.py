@@ -36,7 +36,7 @@ def advance(
         if p + 2 > len(inverse) and p < n:
             return done, STALE
         reach, accurate = _find_direction(
-            columns, b_slope, sizes, beta_slope, signs, support, p, inverse,
+            columns, b_slope, sizes, beta_slope, c, signs, support, p, inverse,
             direction, rates, work,
         )  # fmt: skip
         if not accurate and not fresh:
@@ -105,7 +105,7 @@ def advance(
 
 @kernel
 def _find_direction(
-    columns: Array, b_slope: Array, sizes: Array, beta_slope: float, signs: Array,
+    columns: Array, b_slope: Array, sizes: Array, beta_slope: float, c: Array, signs: Array,
     support: Array, p: int, inverse: Array, direction: Array, rates: Array, residual: Array,
 ) -> tuple[float, bool]:  # fmt: skip
     """Fill `direction` and the `rates` of c, refining until the tight bounds stay tight."""
@@ -122,14 +122,21 @@ def _find_direction(
         for i in range(1, p + 1):
             _add(rates, -direction[i], columns[support[i]], len(rates))
             reach += abs(direction[i]) * sizes[support[i]]
-        accurate = True
-        residual[0] = 0.0  # an error in the pin's own rate only rescales the direction
+        pin, accurate = support[0], True
+        released = -direction[0]
+        if pin >= 0:
+            released = direction[0] * beta_slope - np.sign(c[pin]) * rates[pin]
         for i in range(1, p + 1):
             j = support[i]
+            if j == pin:
+                released = signs[j] * direction[i]
             residual[i] = direction[0] * beta_slope - signs[j] * rates[j]
             terms = sizes[j] * reach + abs(direction[0]) * (beta_slope + abs(b_slope[j]))
             if not abs(residual[i]) <= 0.02 * _NOISE * terms:
                 accurate = False
+        residual[0] = 0.0  # a small error in the pin's own rate only rescales the direction
+        if not abs(released - 1) < 0.01:
+            return reach, False
         if accurate:
             return reach, True
     return reach, False

@@ -1,6 +1,7 @@
 """The features that a solver pivots on, their block of A, and the check against all the others."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class WorkingSet:
         self.features = NONE
         self.pivoting_fails = 0  # block pivoting's recent failures; many make it not worth trying
         self._block: Block | None = None
+        self._mended: dict[int, tuple[np.ndarray, np.ndarray]] | None = None
         self._systems: dict[int, tuple[float, Systems]] = {}
 
     def under(self, problem: Problem) -> "WorkingSet":
@@ -47,7 +49,7 @@ class WorkingSet:
         """A and b on the features, of which only new rows and columns are computed."""
         block = self._block
         if block is None or not np.array_equal(block.features, self.features):
-            self._block = None
+            self._block, self._mended = None, None if self._mended is None else {}
             if block is not None:
                 known = np.isin(self.features, block.features)
                 prefix = self.features[: len(known) if known.all() else known.argmin()]
@@ -66,7 +68,7 @@ class WorkingSet:
         if l2:
             matrix = matrix.copy()
             matrix.flat[:: len(matrix) + 1] += l2
-        return Homotopy(matrix, block.b[variant], self.features, self.problem.unit)
+        return Homotopy(matrix, self._constants(variant)[0], self.features, self.problem.unit)
 
     def systems(self, l2: float, variant: int = 0) -> Systems:
         """The solver for `family`'s matrix, with the factors that it last computed."""
@@ -76,8 +78,23 @@ class WorkingSet:
 
     def intercepts(self, weights: np.ndarray, variant: int = 0) -> np.ndarray:
         """The intercepts that go with weights on the working set (one vector, or one a row)."""
+        return self._constants(variant)[1] - weights @ self.block().lift[variant].T
+
+    @contextmanager
+    def mending(self) -> Iterator[None]:
+        """Let b take up the round-off that each check reveals, so that a repeated solve is better.
+
+        That round-off is particular to the weights checked, so it is forgotten afterwards.
+        """
+        self._mended = {}
+        try:
+            yield
+        finally:
+            self._mended = None
+
+    def _constants(self, variant: int) -> tuple[np.ndarray, np.ndarray]:
         block = self.block()
-        return block.base[variant] - weights @ block.lift[variant].T
+        return (self._mended or {}).get(variant, (block.b[variant], block.base[variant]))
 
     def check(
         self,
@@ -87,18 +104,16 @@ class WorkingSet:
         l2: float,
         support_only: bool = False,
     ) -> Iterator[Fit]:
-        """Each row of weights as a fit, certified by a full pass.
-
-        b takes up the round-off that the pass reveals, so that the next solve is more accurate.
-        """
+        """Each row of weights as a fit, certified by a full pass."""
         block = self.block()
         intercepts = np.array([self.intercepts(w, v) for w, v in zip(weights, variants)])
         answers = self.problem.correlations(self.features, weights, intercepts, np.array(variants))
         for w, intercept, variant, (c, constant) in zip(weights, intercepts, variants, answers):
-            correction = block.inverse[variant] @ constant
-            exact = c[self.features] - block.coupling[variant] @ correction
-            block.b[variant] = exact + block.matrix[variant] @ w
-            block.base[variant] = intercept + correction + block.lift[variant] @ w
+            if self._mended is not None:
+                correction = block.inverse[variant] @ constant
+                exact = c[self.features] - block.coupling[variant] @ correction
+                base = intercept + correction + block.lift[variant] @ w
+                self._mended[variant] = exact + block.matrix[variant] @ w, base
             used = np.flatnonzero(w)
             used = used[np.argsort(self.features[used])]
             fit = Fit(

@@ -219,3 +219,16 @@ def test_lctd_solves_the_general_and_the_bounded_lcp(seed):
     z = np.linalg.solve(np.linalg.inv(A), w - np.linalg.solve(A, b))
     assert (np.abs(z) <= beta + 1e-12).all()
     assert np.allclose(z[w < 0], beta) and np.allclose(z[w > 0], -beta)
+
+
+@both
+@pytest.mark.parametrize("beta_ratio", [0, 0.01, 0.5])
+@pytest.mark.parametrize("gap", [1e-4, 1e-7, 1e-11])
+def test_nearly_equal_columns(method, beta_ratio, gap):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(30, 7))[:, rng.integers(7, size=60)] + gap * rng.normal(size=(30, 60))
+        log = {"states": x, "next_states": np.roll(x, -1, axis=0), "rewards": rng.normal(size=30)}
+        model = st.solve(log, "identity", gamma=0.9, beta_ratio=beta_ratio, method=method)
+        assert Dense(log, 0.9).violation(model) < 1e-8
+        assert model.l2 == 0 or beta_ratio == 0  # unpenalised, the weights can exceed float64
