@@ -14,7 +14,6 @@ from streamtd.solvers.stepper import End, Knots, Stepper
 from streamtd.solvers.working_set import WorkingSet, recheck
 
 _FEWEST_KNOTS = 512  # followed before they are proved
-_KNOTS_A_FEATURE = 20  # a path with more is taken to have no end
 
 _REASONS = {
     End.RAY: "the path leaves on a ray",
@@ -59,7 +58,7 @@ def lars(
             continue
         if End(end) is End.TARGET:
             break
-        if End(end) is not End.PAUSED or knots > _KNOTS_A_FEATURE * (widest + 50):
+        if End(end) is not End.PAUSED or knots > _patience(widest):
             raise Stuck(_REASONS[End(end)], l2, trail)
     last = trail[-1]
     used = np.flatnonzero(last.weights[-1])
@@ -76,6 +75,11 @@ def lars(
     if fit.violation > CERTIFIED:
         raise Stuck(_REASONS[End.SINGULAR], l2, trail)
     return fit, trail
+
+
+def _patience(active: int) -> float:
+    """The knots after which a path is taken to have no end: more where they are cheap to keep."""
+    return np.clip(5e6 / (active + 50), 20 * (active + 50), 200 * (active + 50))
 
 
 def _round(
