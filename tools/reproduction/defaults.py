@@ -53,3 +53,8 @@ def defaults(seed):
         if name == "mountain car":
             table(GOAL_RECORD, [goal_record(models[:RUNS]), goal_record(models)])
     table(["", "mean", "worst", "best on the path", "median seconds", "most seconds"], rows)
+
+
+def by_rollouts(seed):
+    models = [st.control(log, env="MountainCar-v0", **CAR) for log in car_logs(seed, RUNS)]
+    table(GOAL_RECORD, [goal_record(models)])
