@@ -1,20 +1,13 @@
-"""Finding where episodes start, and bringing their rows together and into order."""
+"""Finding where episodes start, and whether their rows are together and in order."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-from scipy.sparse import issparse
 
-from streamtd.formats import database, names
+from streamtd.formats import names
 from streamtd.formats.columns import not_finite
 from streamtd.formats.roles import END_FLAGS
 from streamtd.formats.rows import Log, Reread, Rows, blank, flagged, shifted
-from streamtd.formats.table import Field, chunk_rows
 
 _MOST_REMEMBERED = 200_000
 _ENOUGH_STEPS = 4
@@ -42,19 +35,6 @@ def with_starts(log: Log, chunks: Iterable[Rows], is_sorted: bool) -> Iterator[R
             _require_ends_last(log, rows, ~first & shifted(flagged(rows), after_end))
         after_end = flagged(rows)[-1]
         yield rows | clock.advance(rows, first)
-
-
-def sorted_rows(log: Log, chunks: Iterable[Rows]) -> Iterator[Rows]:
-    """The rows by episode and step, sorted on disk by DuckDB."""
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamtd-")))
-        forms = _spill(log, chunks, folder / "rows.parquet")
-        clock = [key for key in ("step", "time") if key in forms and "episode" in log.roles]
-        order = ", ".join(f'"{key}"' for key in ("episode", *clock, "row"))
-        size = chunk_rows(Field(shape=shape) for _, shape in forms.values())
-        query = f"FROM read_parquet($path) ORDER BY {order}"
-        for batch in database.batches(query, folder / "rows.parquet", size, spill=folder):
-            yield {key: _unpacked(batch[key], *form) for key, form in forms.items()}
 
 
 class _Ids:
@@ -177,47 +157,3 @@ class _Clock:
                 rows["row"][astray][0],
             )
         return back
-
-
-def _spill(log: Log, chunks: Iterable[Rows], path: Path) -> dict[str, tuple[np.dtype, tuple]]:
-    """Write the rows as Parquet, and return each role's type and cell shape."""
-    forms: dict[str, tuple[np.dtype, tuple]] = {}
-    with ExitStack() as stack:
-        writer = None
-        for rows in chunks:
-            if issparse(rows["state"]):
-                raise log.table.error(
-                    "its episodes are interleaved or out of order, and sparse states cannot be "
-                    "sorted here; sort the rows by episode and step, or pass --episode none"
-                )
-            forms = forms or {key: _form(key, values) for key, values in rows.items()}
-            table = pa.table({key: _packed(rows[key], forms[key][0]) for key in forms})
-            writer = writer or stack.enter_context(
-                pq.ParquetWriter(
-                    path,
-                    table.schema,
-                    compression="none",
-                    use_dictionary=False,
-                    write_statistics=False,
-                )
-            )
-            writer.write_table(table)
-    return forms
-
-
-def _form(key: str, values: np.ndarray) -> tuple[np.dtype, tuple]:
-    may_turn_blank = key.endswith(("action", "inputs")) and values.dtype.kind in "biu"
-    return np.dtype(np.float64) if may_turn_blank else values.dtype, values.shape[1:]
-
-
-def _packed(values: np.ndarray, dtype: np.dtype) -> pa.Array:
-    if values.ndim == 1:
-        return pa.array(values if dtype.kind == "U" else values.astype(dtype, copy=False))
-    data = np.ascontiguousarray(values, dtype)
-    return pa.Array.from_buffers(pa.binary(data[0].nbytes), len(data), [None, pa.py_buffer(data)])
-
-
-def _unpacked(column: pa.Array, dtype: np.dtype, shape: tuple) -> np.ndarray:
-    if not shape:
-        return column.to_numpy(zero_copy_only=False).astype(str if dtype.kind == "U" else dtype)
-    return np.frombuffer(column.buffers()[2], dtype, len(column) * shape[0]).reshape(-1, *shape)

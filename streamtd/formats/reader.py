@@ -18,10 +18,11 @@ from streamtd.formats.columns import part_names
 from streamtd.formats.detection import open_table
 from streamtd.formats.ends import with_ends
 from streamtd.formats.options import ReadOptions
-from streamtd.formats.ordering import sorted_rows, with_starts
+from streamtd.formats.ordering import with_starts
 from streamtd.formats.pairing import paired, transitions
 from streamtd.formats.roles import assign_roles
 from streamtd.formats.rows import Log, Reread, read_rows
+from streamtd.formats.sorting import sorted_rows
 from streamtd.formats.summary import Summary
 from streamtd.formats.table import quoted
 

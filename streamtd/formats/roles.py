@@ -96,6 +96,8 @@ def usual_state(table: Table, roles: Roles) -> list[Column]:
     unpaired = "next_state" in roles.columns and "next_state" not in roles
     partners = _partners(table.fields)
     paired = {name for name in free if name in partners and not names.is_bookkeeping(name)}
+    if any(map(names.is_state, paired)):  # beside these, q_0 and legal_actions are the agent's
+        paired = {name for name in paired if names.is_state(name) or names.could_be_state(name)}
     found = [name for name in free if name in paired or names.is_state(name)]
     if paired and not unpaired:  # RLlib's state_in and robomimic's states are not observations
         stems = {names.words(name)[0] for name in paired}
@@ -178,7 +180,7 @@ def _notes(table: Table, roles: Roles, options: ReadOptions, unused: list[str]) 
         name
         for name in numbers
         if (name in partners or names.is_doubtful(name)) and not _is_surely_next(name)
-        if not is_named or "state" in names.state_key(name)[0]
+        if not is_named or name in partners or "state" in names.state_key(name)[0]
     ]
     if passed_over and options.state is None:
         yield f"{quoted(dict.fromkeys(passed_over))} is not in the state; to add it, use --state"

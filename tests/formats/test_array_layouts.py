@@ -271,3 +271,42 @@ def test_wide_sparse_features(save, any_chunks, with_next):
     going_on = ~expected["terminated"]
     assert (found["states"] != wide(expected["states"])).nnz == 0
     assert (found["next_states"][going_on] != wide(expected["next_states"][going_on])).nnz == 0
+
+
+def test_wide_states_are_sorted_outside_the_database(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamtd.formats.database._SORT_MEMORY", "32MB")
+    states = np.random.default_rng(0).random((41, 2, 100_000), np.float32)
+    arrays = {"observations": states[:-1], "next_observations": states[1:]}
+    arrays |= dict.fromkeys(("actions", "rewards", "dones", "timeouts"), np.zeros((40, 2)))
+    np.savez(tmp_path / "log.npz", **arrays)
+    found = contents(ingested(tmp_path / "log.npz"))
+    assert (found["next_states"] == np.concatenate([states[1:, 0], states[1:, 1]])).all()
+
+
+def test_a_file_an_episode_with_its_final_state(tmp_path):
+    folder = tmp_path / "episodes"
+    folder.mkdir()
+    for number, e in enumerate(LOG):
+        flags = {"terminated": e.terminations, "truncated": e.truncations}
+        np.savez(folder / str(number), obs=e.observations, act=e.actions, rew=e.rewards, **flags)
+    assert_holds(ingested(folder), LOG)
+
+
+def test_one_more_state_does_not_make_many_episodes_one(tmp_path):
+    states = np.r_[FLAT["states"], FLAT["next_states"][-1:]]
+    np.savez(tmp_path / "log.npz", obs=states, rew=FLAT["rewards"], terminated=FLAT["terminated"])
+    assert_refused(tmp_path / "log.npz", "'obs' has 41 rows")
+
+
+def test_exorl_actions_are_not_taken_to_leave_their_row(tmp_path):
+    e, path = LOG[0], tmp_path / "episode.npz"
+    steps = {"action": np.r_[0, e.actions], "reward": np.r_[0, e.rewards]}
+    np.savez(path, observation=e.observations, discount=np.ones(len(e) + 1), **steps)
+    assert_refused(path, "--action-row arriving", episode="none")
+    assert_holds(ingested(path, episode="none", action_row="arriving"), [e])
+
+
+def test_a_pandas_hdf5_file_is_named(tmp_path):
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        file["df/block0_values"] = FLAT["states"]
+    assert_refused(tmp_path / "log.h5", "pandas.*to_parquet")

@@ -63,6 +63,13 @@ def test_bookkeeping_is_never_state(path):
     assert_holds(ingested(save_csv(path, rows)), LOG)
 
 
+@pytest.mark.parametrize("name", ["q_0", "legal_actions"])
+def test_the_agents_columns_are_not_state_for_having_a_next(tmp_path, name):
+    extra = dict.fromkeys((name, f"next_{name}"), flat(LOG)["rewards"])
+    np.savez(tmp_path / "log.npz", **flat(LOG), **extra)
+    assert_holds(ingested(tmp_path / "log.npz"), LOG)
+
+
 def test_an_estimate_is_not_state(path):
     rows = [row | {"state_value": 0.5} for row in step_rows(LOG)]
     assert_holds(ingested(save_csv(path, renamed(rows, x="state_x", y="state_y"))), LOG)

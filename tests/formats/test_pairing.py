@@ -255,3 +255,14 @@ def test_a_blank_in_the_last_episode_is_named(path, make, column):
     rows = make(LOG)
     rows[-3][column] = ""
     assert_refused(save_csv(path, rows), f"line {len(rows) - 1}: .*'{column}'.* blank")
+
+
+def test_ends_that_are_not_truncated_can_be_settled(path):
+    save_csv(path, without(transition_rows(LOG), "terminated"))
+    assert "none counts as terminated" in st.inspect(path)["notes"][0]
+    assert_holds(ingested(path, done_means="terminated"), LOG)
+
+
+def test_irregular_gaps_are_not_a_stride(tmp_path):
+    rows = [{"episode": 0, "step": t, "x": t, "reward": 1} for t in (0, 2, 5, 9, 14, 20)]
+    assert_refused(save_csv(tmp_path / "log.csv", rows), "gap in the steps", action_row="leaving")

@@ -15,6 +15,7 @@ from logs import (
     episodes,
     flat,
     ingested,
+    save_csv,
     step_rows,
     transition_rows,
     without_final_states,
@@ -93,6 +94,17 @@ def test_rlds_steps(path, any_chunks):
 
 def test_rlds_with_an_episode_a_row(path):
     assert_holds(ingested(save(path, [{"steps": rlds_steps(episode)} for episode in LOG])), LOG)
+
+
+def test_rlds_episodes_marked_invalid(path):
+    rows = [{"steps": rlds_steps(episode), "invalid": None} for episode in LOG]
+    rows.insert(2, rows[0] | {"invalid": True})
+    assert_holds(ingested(save(path, rows)), LOG)
+
+
+def test_rlds_steps_as_csv(tmp_path):
+    rows = [step for episode in LOG for step in rlds_steps(episode)]
+    assert_holds(ingested(save_csv(tmp_path / "log.csv", rows)), LOG)
 
 
 def test_imitation_as_a_hugging_face_data_set(tmp_path):

@@ -1,5 +1,6 @@
 """Files that other people's code wrote, against counts from independent readers."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 from logs import contents
 
 import streamtd as st
+from streamtd.cli.main import main
+from streamtd.formats.options import flag
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 pytestmark = pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"there is no folder {SAMPLES}")
@@ -28,9 +31,12 @@ KEYS = ("transitions", "episodes", "terminated", "truncated", "reward_sum", "sta
         ("bonsai-cartpole", {"reward": 1, "action_row": "leaving"}, (4900, 100, 0, 100, 4900, 4)),
     ],
 )
-def test_counts(tmp_path, name, options, counts):
+def test_counts(tmp_path, capsys, name, options, counts):
     store = st.ingest(SAMPLES / name, tmp_path / "out.h5", **options)
-    for summary in (store.summary, st.inspect(SAMPLES / name, **options)):
+    flags = [f"{flag(option)}={value}" for option, value in options.items()]
+    with pytest.raises(SystemExit):
+        main(["inspect", str(SAMPLES / name), "--json", *flags])
+    for summary in (store.summary, json.loads(capsys.readouterr().out)):
         assert [summary[key] for key in KEYS] == pytest.approx(counts, rel=1e-12)
 
 

@@ -366,3 +366,55 @@ def test_rllib_packed_observations_are_not_unpickled(tmp_path):
     packed = dict.fromkeys(("obs", "new_obs"), "BCJNGGhAyAAAAAAAAA==") | {"type": "SampleBatch"}
     path.write_text(json_lines(batch | packed for batch in rllib_batches()))
     assert_refused(path, r"output_compress_columns=\[\]")
+
+
+def printed_rows(log, show):
+    arrays = flat(log)
+    return [
+        {key: show(v[row]) if v.ndim > 1 else v[row] for key, v in arrays.items()}
+        for row in range(len(arrays["rewards"]))
+    ]
+
+
+@pytest.mark.parametrize(
+    "show",
+    [
+        lambda state: f"tensor({state.tolist()}, device='cuda:0', grad_fn=<AddBackward0>)",
+        lambda state: repr((state, {})),  # what Gymnasium's reset returns
+    ],
+)
+def test_printed_vectors(path, show):
+    assert_holds(ingested(save_csv(path, printed_rows(LOG, show))), LOG)
+
+
+def test_the_sample_may_end_inside_a_printed_vector(path, monkeypatch):
+    save_csv(path, printed_rows(LOG, lambda state: f"[{state[0]}\n {state[1]}]"))
+    for lines in (5, 6, 7):
+        monkeypatch.setattr(text, "head", lambda path, n=lines: list(text.lines(path))[:n])
+        assert_holds(ingested(path), LOG)
+
+
+def test_a_vector_that_numpy_shortened_is_named(path):
+    save_csv(path, printed_rows(LOG, lambda state: str(np.tile(state, 600))))
+    assert_refused(path, "NumPy shortens")
+
+
+def test_an_indented_json_record_longer_than_the_sample(tmp_path):
+    log, path = episodes([4] * 800), tmp_path / "log.json"
+    path.write_text(json.dumps({key: v.tolist() for key, v in flat(log).items()}, indent=4))
+    assert path.stat().st_size > text._HEAD_CHARACTERS
+    assert_holds(ingested(path), log)
+
+
+@pytest.mark.parametrize(
+    ("content", "pattern"),
+    [
+        ('{"s": {"0": 1, "1": 2}, "r": {"0": 1, "1": 2}}', "orient='records'"),
+        ('{"columns": ["s", "r"], "index": [0], "data": [[1, 2]]}', "orient='records'"),
+        ('[[{"s": 1, "r": 2}]]', "nests its records"),
+        ('[\n{"s": 1, "r": 2, "sp": 3},\n]', "Malformed JSON .* record/value 3"),
+    ],
+)
+def test_other_json_shapes_are_named(tmp_path, content, pattern):
+    (tmp_path / "log.json").write_text(content)
+    assert_refused(tmp_path / "log.json", pattern)

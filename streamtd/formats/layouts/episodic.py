@@ -117,12 +117,11 @@ class _Joiner:
             return Array((steps + 1,), np.dtype(int), lambda a, b: np.full(b - a, number))
         if key == IS_LAST and self.with_final:
             return Array((steps + 1,), np.dtype(bool), lambda a, b: np.arange(a, b) == steps)
-        if key == INVALID and not (mark := episode[1](key) or Array.of(np.array(False))).shape:
-            invalid = mark.rows(0, 1)  # RLDS marks a whole episode
-            return Array((steps + 1,), invalid.dtype, lambda a, b: invalid.repeat(b - a))
         array = clock if key == self.clock else self._array(episode, key)
         if not array.shape:
             value = array.rows(0, 1)
+            if key == INVALID:  # RLDS marks a whole episode
+                return Array((steps + 1,), value.dtype, lambda a, b: value.repeat(b - a))
             return Array((steps,), value.dtype, lambda a, b: value * (np.arange(a, b) == steps - 1))
         place = f"{self.path}, {episode[0]}: {quoted([key])}"
         if len(array) != (expected := steps + (key in self.with_final)):

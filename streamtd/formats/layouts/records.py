@@ -14,7 +14,7 @@ from streamtd.formats import cells, names
 from streamtd.formats.layouts import imitation
 from streamtd.formats.layouts.arrays import Array, is_image
 from streamtd.formats.layouts.columnar import Source
-from streamtd.formats.layouts.episodic import Episode, episodic_table
+from streamtd.formats.layouts.episodic import INVALID, Episode, episodic_table
 from streamtd.formats.table import Chunk, Field, Table, chunk_rows, quoted
 
 _SAMPLE_ROWS = 16
@@ -163,7 +163,7 @@ def _run_table(
         if field.problem:
             return Array.unreadable(field.problem)
         if cell.null_count:
-            return None
+            return Array.of(np.array(False)) if key == INVALID else None
         values = cell.flatten() if cells.is_list(cell.type) else cell
         try:
             if field.kind == "text" or names.find("episode", [key]):
