@@ -76,7 +76,7 @@ def _search(session: Session) -> tuple[list[Fit], np.ndarray]:
             break
         fits.append(last.fit)
         candidates.append(solver.candidates(last))
-        scores = session.journal.remember(partial(score, problem, solver.folds, candidates))
+        scores = session.journal.remember(partial(_score, problem, solver.folds, candidates))
         if _enough(scores, len(last.fit.features)):
             break
     return fits, scores
@@ -105,9 +105,9 @@ def _next_point(
     return Point(fit, solver.solve(fit.beta, fit.l2, last, most).folds)
 
 
-def score(problem: Problem, folds: Sequence[int], fits: Sequence[Sequence[Fit]]) -> np.ndarray:
+def _score(problem: Problem, folds: Sequence[int], fits: Sequence[Sequence[Fit]]) -> np.ndarray:
     """Each candidate's squared out-of-fold TD error, projected on the span of all candidates."""
-    sums = problem.runner.run(HeldOut(problem, folds, fits, problem.td.trace))
+    sums = problem.runner.run(HeldOut(problem, folds, fits))
     values, errors = sums["values"], sums["errors"]
     total, means = values[:, 0, 0].sum(), values[:, 1:, :1] / values[:, :1, :1]
     covariance = (values[:, 1:, 1:] - means * values[:, :1, 1:]).sum(axis=0) / total

@@ -1,7 +1,6 @@
 """The pass that judges candidate models on the rows that they did not learn from."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,11 +20,10 @@ class HeldOut(Job):
     """
 
     def __init__(
-        self, problem: Problem, folds: Sequence[int], fits: Sequence[Sequence[Fit]], trace: float
+        self, problem: Problem, folds: Sequence[int], fits: Sequence[Sequence[Fit]]
     ) -> None:
         self.td, self.folds, self.count = problem.td, folds, len(fits)
-        self.scored = replace(problem.td, trace=trace)
-        self.horizon = self.scored.horizon
+        self.horizon = self.td.horizon
         self.level = float(problem.offset.mean())  # taken from h, so that its moments keep digits
         k = problem.dictionary.size
         columns = np.unique(np.concatenate([fit.features % k for row in fits for fit in row]))
@@ -49,10 +47,10 @@ class HeldOut(Job):
         }
 
     def lead_in(self, chunk: Chunk, sums: Sums) -> None:
-        self._out_of_fold(chunk, self.scored.steps(chunk), sums["carry"])
+        self._out_of_fold(chunk, self.td.steps(chunk), sums["carry"])
 
     def add(self, chunk: Chunk, sums: Sums) -> None:
-        steps = self.scored.steps(chunk)
+        steps = self.td.steps(chunk)
         values, errors, groups = self._out_of_fold(chunk, steps, sums["carry"])
         for f, rows in groups.items():
             h = np.vstack([np.ones(len(rows)), values[:, rows] - self.level])
