@@ -60,9 +60,7 @@ def _naming_full_disk(path: FilePath) -> Iterator[None]:
         for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             if os.strerror(code) in str(error):
                 remedy = "any older file is whole; free some space, or write elsewhere"
-                raise OSError(
-                    code, f"cannot write {path} ({os.strerror(code)}); {remedy}"
-                ) from None
+                raise OSError(f"cannot write {path} ({os.strerror(code)}); {remedy}") from None
         raise
 
 

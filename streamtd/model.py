@@ -202,7 +202,7 @@ def load_model(path: FilePath, features: Any = None) -> Model:
         _, table, column = name.split("/")
         tables.setdefault(table, {})[column] = arrays[name]
     points: dict[str, Any] | None = tables.pop("path", None)
-    stored = facts | arrays
+    stored: dict[str, Any] = {**facts, **arrays}
     model = Model(
         **{name: stored[name] for name in (*_FACTS, *_ARRAYS) if name in stored},
         dictionary=restore(facts["dictionary"], features),

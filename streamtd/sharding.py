@@ -1,13 +1,16 @@
-"""Writing one stream of batches as several stores, split at episode ends."""
+"""Writing one stream of batches as several stores in parallel, split at episode ends."""
 
 import re
 import secrets
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeAlias
+from queue import Queue
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from scipy.sparse import issparse
@@ -16,6 +19,9 @@ from streamtd.atomic import replacing
 from streamtd.store import Store, is_store, open_store, write_store
 
 Batch: TypeAlias = dict[str, Any]
+
+_WRITERS = 4  # shards that are being written at once
+_QUEUED = 12  # batches that wait for each
 
 
 def existing_shards(path: Path) -> list[Path]:
@@ -33,20 +39,41 @@ def write_shards(
 ) -> list[Store]:
     """Write all the shards or none, and remove those left over from a longer log."""
     family = secrets.token_hex(8)
-    written = []
-    with ExitStack() as renames:
+    written: list[Path] = []
+    writing: deque[Future[None]] = deque()
+    with ExitStack() as renames, ThreadPoolExecutor(_WRITERS) as writers:
         for number, pieces in groupby(_numbered(batches, size), itemgetter(0)):
+            if len(writing) == _WRITERS:
+                writing.popleft().result()
             written.append(path.with_name(f"{path.stem}-{number:05d}{path.suffix}"))
-            write_store(
-                renames.enter_context(replacing(written[-1])),
-                map(itemgetter(1), pieces),
-                columns=columns,
-                provenance=provenance | {"family": family, "shard": number},
-            )
+            temporary = renames.enter_context(replacing(written[-1]))
+            own = provenance | {"family": family, "shard": number}
+            queue: Queue[Batch | None] = Queue(_QUEUED)
+            writing.append(writers.submit(_write, temporary, queue, columns, own))
+            try:
+                for _, piece in pieces:
+                    queue.put(piece)
+            finally:
+                queue.put(None)
+        for shard in writing:
+            shard.result()
     for stale in set(existing_shards(path)) - set(written):
         if is_store(stale):
             stale.unlink()
     return [open_store(shard) for shard in written]
+
+
+def _write(
+    path: Path,
+    queue: Queue[Batch | None],
+    columns: Sequence[str] | None,
+    provenance: dict[str, Any],
+) -> None:
+    pieces = iter(queue.get, None)
+    try:
+        write_store(path, cast(Iterator[Batch], pieces), columns=columns, provenance=provenance)
+    finally:
+        deque(pieces, 0)  # after a failure too, or the reader would wait for ever
 
 
 def _numbered(batches: Iterable[Batch], size: int) -> Iterator[tuple[int, Batch]]:
