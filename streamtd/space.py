@@ -37,6 +37,8 @@ def equal_rows(a: States, b: States) -> np.ndarray:
     """Whether each row of `a` equals the same row of `b`."""
     if not isinstance(a, np.ndarray):
         return np.diff((a != b).indptr) == 0
-    if a.shape[1] <= 8:  # NumPy reduces short rows slowly
-        return np.logical_and.reduce([x == y for x, y in zip(a.T, b.T)])
-    return (a == b).all(axis=1)
+    # Reducing short rows is slow, and unequal rows are mostly settled by their first column.
+    same = a[:, 0] == b[:, 0]
+    if same.any():
+        same[np.flatnonzero(a != b) // a.shape[1]] = False
+    return same
