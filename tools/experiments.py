@@ -15,7 +15,7 @@ PARTS = {
     "bathtub": second_paper.bathtub,
     "conditions": second_paper.conditions,
     "defaults": defaults.defaults,
-    "rollouts": defaults.by_rollouts,
+    "remedies": defaults.remedies,
 }
 GROUPS = {"all": list(PARTS), "timed": ["chain-time", "steps"]}
 PARTS["tune"] = first_paper.tune

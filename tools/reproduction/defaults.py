@@ -55,6 +55,10 @@ def defaults(seed):
     table(["", "mean", "worst", "best on the path", "median seconds", "most seconds"], rows)
 
 
-def by_rollouts(seed):
-    models = [st.control(log, env="MountainCar-v0", **CAR) for log in car_logs(seed, RUNS)]
-    table(GOAL_RECORD, [goal_record(models)])
+def remedies(seed):
+    """Whether a simulator or a longer log mends the mountain-car failures."""
+    tried = (st.control(log, env="MountainCar-v0", **CAR) for log in car_logs(seed, RUNS))
+    longer = (st.control(log, **CAR) for log in car_logs(seed, RUNS, episodes=200))
+    table(
+        ["", *GOAL_RECORD], [["env", *goal_record(tried)], ["200 episodes", *goal_record(longer)]]
+    )
