@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamtd.container import FilePath, creating, opening, refuse_foreign, seal, unseal
 from streamtd.errors import DataError, NoFixedPointError
 from streamtd.solvers.fits import Fit, Stretch
+from streamtd.system.container import FilePath, creating, opening, refuse_foreign, seal, unseal
 
 Result = TypeVar("Result")
 

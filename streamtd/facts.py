@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from streamtd.memory import format_size
 from streamtd.model import Model
 from streamtd.solvers.fits import CERTIFIED
-from streamtd.timing import PHASES
+from streamtd.system.memory import format_size
+from streamtd.system.timing import PHASES
 
 
 def model_facts(model: Model) -> Iterator[tuple[str, str]]:

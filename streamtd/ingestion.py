@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from streamtd.container import FilePath, kind_of
 from streamtd.errors import DataError
 from streamtd.formats import ReadOptions, Sources, find_logs, read_logs
-from streamtd.memory import parse_size
 from streamtd.sharding import existing_shards, write_shards
 from streamtd.store import Store, is_store, open_store, write_store
+from streamtd.system.container import FilePath, kind_of
+from streamtd.system.memory import parse_size
 
 Progress: TypeAlias = Callable[[float], None] | None
 

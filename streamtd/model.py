@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from streamtd.container import FilePath, creating, opening, refuse_foreign, seal, unseal
 from streamtd.errors import DataError
 from streamtd.features import Dictionary, Identity, restore
 from streamtd.features.base import as_states
 from streamtd.linear import LinearValues, greedy
-from streamtd.parallel import map_rows
 from streamtd.path import Path
 from streamtd.store.checking import checked_states
+from streamtd.system.container import FilePath, creating, opening, refuse_foreign, seal, unseal
+from streamtd.system.parallel import map_rows
 
 _TILE_BYTES = 2**25
 

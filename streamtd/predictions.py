@@ -9,16 +9,16 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from streamtd.atomic import replacing
-from streamtd.evaluation import require_same_columns
 from streamtd.formats import find_logs
 from streamtd.formats.states import read_states
+from streamtd.learning.evaluation import require_same_columns
 from streamtd.linear import greedy
 from streamtd.model import Model
-from streamtd.outputs import require_ending
 from streamtd.store import is_store, open_store
 from streamtd.store.log import Log
-from streamtd.text import printable, spreadsheet_text
+from streamtd.system.atomic import replacing
+from streamtd.system.outputs import require_ending
+from streamtd.system.text import printable, spreadsheet_text
 
 ENDINGS = (".csv", ".parquet")
 

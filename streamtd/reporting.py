@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamtd import plots
-from streamtd.atomic import replacing
-from streamtd.container import FilePath
 from streamtd.facts import model_facts
 from streamtd.model import Model, load_model
-from streamtd.optional import import_extra
-from streamtd.outputs import require_ending, require_writable
 from streamtd.plots.slices import column_name, slice_of
 from streamtd.solvers.fits import CERTIFIED
-from streamtd.text import printable
+from streamtd.system.atomic import replacing
+from streamtd.system.container import FilePath
+from streamtd.system.optional import import_extra
+from streamtd.system.outputs import require_ending, require_writable
+from streamtd.system.text import printable
 
 _MOST_FEATURES = 1000
 _MOST_HELD = 8  # columns named in the description of a slice

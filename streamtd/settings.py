@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from streamtd.container import FilePath
-from streamtd.memory import parse_size
+from streamtd.system.container import FilePath
+from streamtd.system.memory import parse_size
 
 if TYPE_CHECKING:
     from streamtd.model import Model

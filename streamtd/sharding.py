@@ -15,8 +15,8 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from scipy.sparse import issparse
 
-from streamtd.atomic import replacing
 from streamtd.store import Store, is_store, open_store, write_store
+from streamtd.system.atomic import replacing
 
 Batch: TypeAlias = dict[str, Any]
 

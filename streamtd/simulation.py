@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from streamtd.atomic import replacing
-from streamtd.container import FilePath
 from streamtd.environments import column_names, discrete_actions, opened, state_of
 from streamtd.errors import DataError
 from streamtd.model import Model, load_model
 from streamtd.settings import require_count, require_number
 from streamtd.store import write_store
+from streamtd.system.atomic import replacing
+from streamtd.system.container import FilePath
 
 Batch = dict[str, np.ndarray]
 

@@ -22,7 +22,7 @@ import psutil
 import pyarrow as pa
 
 from streamtd import ingest
-from streamtd.memory import format_size, parse_size
+from streamtd.system.memory import format_size, parse_size
 
 DIM, STEPS, PIECE = 16, 200, 65_536
 ROW_BYTES = {"csv": 650, "parquet": 265, "json": 730, "hdf5": 142}

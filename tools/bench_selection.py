@@ -8,7 +8,7 @@ from time import perf_counter, process_time
 
 import streamtd as st
 from streamtd import workloads
-from streamtd.session import open_session
+from streamtd.learning.session import open_session
 from streamtd.settings import Settings
 from streamtd.solvers.lctd import lctd
 from streamtd.solvers.working_set import WorkingSet

@@ -18,8 +18,8 @@ def default_checkpoint(output: Path | None, problem: object) -> Path:
 
 def usable_checkpoint(given: Path | None, default: Path, resume: bool) -> Path | None:
     """The checkpoint to keep. None if nobody asked for one and it cannot be written."""
-    from streamtd.container import refuse_foreign
-    from streamtd.outputs import require_writable
+    from streamtd.system.container import refuse_foreign
+    from streamtd.system.outputs import require_writable
 
     path = given or default
     try:

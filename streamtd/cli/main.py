@@ -10,7 +10,7 @@ from streamtd.cli import evaluate, ingest, predict, profile, report, simulate, s
 from streamtd.cli.interrupts import interruptible
 from streamtd.cli.terminal import showing_notes
 from streamtd.errors import StreamTDError
-from streamtd.text import printable
+from streamtd.system.text import printable
 
 app = typer.Typer(
     add_completion=False,

@@ -31,7 +31,7 @@ def predict(
     from streamtd import predictions
     from streamtd.formats import find_logs
     from streamtd.model import load_model
-    from streamtd.outputs import require_writable
+    from streamtd.system.outputs import require_writable
 
     columns = None if state is None else [name.strip() for name in state.split(",")]
     tables = predictions.predictions(load_model(model), table, columns, **reading)

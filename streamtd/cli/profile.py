@@ -7,7 +7,7 @@ import typer
 
 from streamtd.cli.options import Options, numbers, with_options
 from streamtd.cli.terminal import JsonFlag, note, print_facts, print_json, progress_bar
-from streamtd.optional import MissingExtraError
+from streamtd.system.optional import MissingExtraError
 
 if TYPE_CHECKING:
     from streamtd.profiling import Profile
@@ -40,8 +40,8 @@ def profile(
 ) -> None:
     """Measure how time and memory grow with m, k and p."""
     from streamtd import profiling
-    from streamtd.outputs import require_writable
     from streamtd.profiling.results import PREDICTED
+    from streamtd.system.outputs import require_writable
 
     for axis in keywords.keys() & {"m", "k", "p"}:
         values = numbers(f"--{axis}", keywords[axis])
@@ -69,9 +69,9 @@ def profile(
 
 
 def _show(result: "Profile", written: list[Path]) -> None:
-    from streamtd.memory import format_size
     from streamtd.profiling.results import PREDICTED
-    from streamtd.timing import PHASES
+    from streamtd.system.memory import format_size
+    from streamtd.system.timing import PHASES
 
     rows = [["", "m", "k", "p", "seconds", "peak MB", "passes", "read MB", *PHASES]]
     for point in result.points:

@@ -14,7 +14,7 @@ from streamtd.cli.reading import with_read_options
 from streamtd.cli.summary import show_model
 from streamtd.cli.terminal import JsonFlag, progress_bar, status_line
 from streamtd.errors import DataError
-from streamtd.optional import import_extra
+from streamtd.system.optional import import_extra
 
 if TYPE_CHECKING:
     from streamtd.model import Model
@@ -125,8 +125,8 @@ def _learn(
 
 
 def _require_safe_output(output: Path, inputs: list[Path], checkpoint: Path | None) -> None:
-    from streamtd.container import refuse_foreign
-    from streamtd.outputs import require_writable
+    from streamtd.system.container import refuse_foreign
+    from streamtd.system.outputs import require_writable
 
     require_writable(output, inputs)
     refuse_foreign(output, "model")
@@ -145,7 +145,7 @@ def _check_settings(keywords: dict[str, Any]) -> None:
 
 @contextmanager
 def _cluster(address: str, logs: list[Path]) -> Iterator[Any]:
-    from streamtd.container import kind_of
+    from streamtd.system.container import kind_of
 
     if raw := [log for log in logs if kind_of(log) is None]:
         raise DataError(

@@ -21,7 +21,7 @@ def show_model(
     model: "Model", output: Path | None, as_json: bool, *, chosen: bool, profile: bool
 ) -> None:
     """Print the summary. `chosen` says that the dictionary was not the user's choice."""
-    from streamtd.resident import peak_resident_bytes
+    from streamtd.system.resident import peak_resident_bytes
 
     costs = model.profile | {"peak_bytes": peak_resident_bytes()} if profile else None
     if as_json:

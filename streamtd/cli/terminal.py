@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streamtd.text import printable
+from streamtd.system.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

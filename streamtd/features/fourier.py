@@ -12,8 +12,8 @@ from streamtd.features.frame import TILE_VALUES, Bound, Columns, Frame, row_tile
 from streamtd.features.hashing import hash_columns, normals
 from streamtd.features.selections import DenseSelection
 from streamtd.features.vector_math import cos_turns
-from streamtd.jit import kernel
 from streamtd.space import States
+from streamtd.system.jit import kernel
 
 
 class Fourier(Grid):

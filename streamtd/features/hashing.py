@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamtd.features.vector_math import cos_turns, log
-from streamtd.jit import kernel
+from streamtd.system.jit import kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from streamtd.errors import DataError
 from streamtd.features.base import Dictionary, Panel, Selection
 from streamtd.features.scaling import deviation
-from streamtd.jit import kernel
 from streamtd.space import States, StateSpace
+from streamtd.system.jit import kernel
 
 _TILE = 1024  # rows whose vectors stay in the first-level cache
 _NO_PAGES = np.zeros((0, 1), np.uint64), np.zeros(0, np.uint64)

@@ -9,8 +9,8 @@ from streamtd.features.base import Panel, Selection
 from streamtd.features.builtin import Grid
 from streamtd.features.frame import row_tiles
 from streamtd.features.selections import SPARSE_SHARE
-from streamtd.jit import kernel
 from streamtd.space import States
+from streamtd.system.jit import kernel
 
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 

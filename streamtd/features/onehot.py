@@ -7,8 +7,8 @@ import numpy as np
 
 from streamtd.features.frame import Bound, Columns
 from streamtd.features.indicators import Indicators
-from streamtd.jit import kernel
 from streamtd.space import States, StateSpace
+from streamtd.system.jit import kernel
 
 
 class OneHot(Indicators):

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamtd.features.lanes import LANES, add_lanes, ramp_lanes
 from streamtd.features.vector_math import aligned_empty, clamp, exp2
-from streamtd.jit import kernel
+from streamtd.system.jit import kernel
 
 _SCRATCH = 1 << 17
 _WINDOW_TILE = 64

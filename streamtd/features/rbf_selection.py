@@ -10,8 +10,8 @@ from streamtd.features.base import Panel, Selection
 from streamtd.features.frame import Frame, row_tiles
 from streamtd.features.selections import ProductSelection
 from streamtd.features.vector_math import aligned_empty, clamp, exp2
-from streamtd.jit import kernel
 from streamtd.space import States
+from streamtd.system.jit import kernel
 
 _CUT_OFF = -47.0  # a narrow bump is dropped below 2**this, about 7e-15
 _MOST_CELLS = 1 << 14

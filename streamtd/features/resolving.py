@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from streamtd import memory
 from streamtd.errors import DataError, TooLargeError
 from streamtd.features.base import Dictionary, as_states
 from streamtd.features.builtin import BuiltIn, Grid
@@ -16,6 +15,7 @@ from streamtd.features.defaults import default_spec
 from streamtd.features.spec import parse
 from streamtd.features.sum import Sum, parts_of
 from streamtd.space import StateSpace
+from streamtd.system import memory
 
 _BYTES_A_WEIGHT = 12 * 8  # a solve holds about 12 float64 vectors of k × actions
 

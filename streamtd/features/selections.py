@@ -7,8 +7,8 @@ import numpy as np
 from streamtd.features.base import Panel, Selection
 from streamtd.features.frame import row_tiles
 from streamtd.features.vector_math import TINY
-from streamtd.jit import kernel
 from streamtd.space import States
+from streamtd.system.jit import kernel
 
 SPARSE_SHARE = 0.1  # a feature that is non-zero on less of the box goes in a sparse panel
 _FEW_STATES = 4  # too few to fill a vector

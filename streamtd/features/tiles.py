@@ -10,8 +10,8 @@ from streamtd.features.frame import Bound, Columns
 from streamtd.features.hashing import mix
 from streamtd.features.indicators import Indicators
 from streamtd.features.vector_math import clamp
-from streamtd.jit import kernel
 from streamtd.space import States, StateSpace
+from streamtd.system.jit import kernel
 
 
 class Tiles(Indicators):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamtd.jit import kernel
+from streamtd.system.jit import kernel
 
 # Smaller values become 0: products of a few that remain are never denormal, which is slow.
 _LEAST_EXPONENT = -144.0

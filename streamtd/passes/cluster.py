@@ -5,13 +5,13 @@ from functools import lru_cache
 from typing import Any
 
 from streamtd.errors import StreamTDError
-from streamtd.parallel import single_threaded_blas
 from streamtd.passes.chunk import Span
 from streamtd.passes.job import Job, Reader, Sums, sweep
 from streamtd.passes.runner import Runner
 from streamtd.store.log import Log
 from streamtd.store.reading import Store
-from streamtd.timing import Clock
+from streamtd.system.parallel import single_threaded_blas
+from streamtd.system.timing import Clock
 
 _FAN_IN = 4  # partial sums that one task adds up
 

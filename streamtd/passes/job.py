@@ -11,7 +11,7 @@ import numpy as np
 
 from streamtd.passes.chunk import Chunk, Span
 from streamtd.store.layout import SPARSE_ARRAYS, pages_of
-from streamtd.timing import Clock
+from streamtd.system.timing import Clock
 
 Sums: TypeAlias = dict[str, np.ndarray]
 

@@ -14,7 +14,6 @@ import numpy as np
 from streamtd.errors import DataError
 from streamtd.features.base import Dictionary
 from streamtd.linear import LinearValues
-from streamtd.memory import require
 from streamtd.passes.blocks import CONSTANTS, Blocks
 from streamtd.passes.correlations import Correlations, Drift, Squares
 from streamtd.passes.policies import GreedyPolicy, Policy
@@ -22,6 +21,7 @@ from streamtd.passes.products import gather
 from streamtd.passes.runner import Runner
 from streamtd.passes.switches import FirstSwitch
 from streamtd.passes.td import ALL_ROWS, TD, Census
+from streamtd.system.memory import require
 
 Scaling = Literal["none", "stored", "all"]
 

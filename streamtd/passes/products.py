@@ -7,9 +7,9 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy.sparse import csr_array
 
-from streamtd.jit import kernel
 from streamtd.passes.chunk import Chunk
 from streamtd.passes.td import Steps
+from streamtd.system.jit import kernel
 
 _TILE = 16  # a transposition moves squares of this side, so that both sides stay in cache
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from streamtd.parallel import single_threaded_blas, usable_cores
 from streamtd.passes.chunk import Chunk, Span
 from streamtd.passes.job import Job, Reader, Sums, sweep
 from streamtd.store.log import Log
 from streamtd.store.packing import BLOCK_BYTES
-from streamtd.timing import Clock
+from streamtd.system.parallel import single_threaded_blas, usable_cores
+from streamtd.system.timing import Clock
 
 _ROWS_FOR_A_THREAD = 1024  # with fewer, waking the thread costs more than it saves
 _KEPT_COPIES = 16  # a log is kept in memory if the budget holds it this many times over

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtd.jit import kernel
 from streamtd.passes.chunk import Chunk
 from streamtd.passes.job import Job, Sums
 from streamtd.passes.policies import Policy, action_codes
 from streamtd.store.layout import CONTINUES, TERMINATED
 from streamtd.store.log import Log
+from streamtd.system.jit import kernel
 
 ALL_ROWS = -1  # the variant of a problem that holds no fold out
 _NEGLIGIBLE = 1e-18  # a trace that has decayed to this is lost in round-off

@@ -1,6 +1,6 @@
 """Plots of a model. Each takes the model and, optionally, Matplotlib axes, and returns the axes."""
 
-from streamtd.optional import import_extra
+from streamtd.system.optional import import_extra
 
 import_extra("matplotlib", "plot", "plotting")
 

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from streamtd.text import printable
+from streamtd.system.text import printable
 
 INK, MUTED, FAINT, ACCENT = "#1f2937", "#6b7280", "#d1d5db", "#2563eb"
 _COLOURS = ("#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#ee7733", "#332288")

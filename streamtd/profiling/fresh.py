@@ -10,8 +10,8 @@ from typing import Any
 from numba.core.event import install_recorder
 
 from streamtd.errors import StreamTDError
-from streamtd.evaluation import solve
-from streamtd.resident import peak_resident_bytes
+from streamtd.learning.evaluation import solve
+from streamtd.system.resident import peak_resident_bytes
 
 
 def measure(stores: list[str], keywords: dict[str, Any]) -> dict[str, Any]:

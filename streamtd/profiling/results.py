@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from streamtd.atomic import replacing
-from streamtd.container import FilePath
-from streamtd.optional import import_extra
-from streamtd.timing import PHASES
+from streamtd.system.atomic import replacing
+from streamtd.system.container import FilePath
+from streamtd.system.optional import import_extra
+from streamtd.system.timing import PHASES
 
 AXES = {"m": "transitions", "k": "features", "p": "selected features"}
 # The most that each cost should grow. Memory is O(k + p²) plus the budget; time is a few passes

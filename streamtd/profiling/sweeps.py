@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from streamtd.evaluation import solve
+from streamtd.learning.evaluation import solve
 from streamtd.profiling.fresh import measure
 from streamtd.profiling.results import Profile
 from streamtd.profiling.subjects import WORKLOADS, Subject, Width, built_in, logged

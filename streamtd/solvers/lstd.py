@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from streamtd.memory import require
 from streamtd.passes.problem import NONE
 from streamtd.solvers.fits import CERTIFIED, Fit, Stuck, positions, strongest
 from streamtd.solvers.systems import solve_any, submatrix
 from streamtd.solvers.working_set import WorkingSet
+from streamtd.system.memory import require
 
 _MENDING_ROUNDS = 3
 _GUESSES = 16  # greedy steps taken on the working set before one pass checks them all

@@ -7,7 +7,7 @@
 import numpy as np
 from numpy import ndarray as Array
 
-from streamtd.jit import kernel
+from streamtd.system.jit import kernel
 
 TARGET, RAY, PAUSED, STALE = range(4)
 

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamtd.container import FilePath
 from streamtd.errors import DataError
 from streamtd.space import States, StateSpace
 from streamtd.store.catalog import MOST_ACTIONS, Catalog, Tally
@@ -16,6 +15,7 @@ from streamtd.store.checking import checked_batches
 from streamtd.store.layout import SPARSE_ARRAYS, Block, checksum, states_of
 from streamtd.store.packing import pack
 from streamtd.store.reading import Store
+from streamtd.system.container import FilePath
 
 Data: TypeAlias = Store | FilePath | Sequence[Store | FilePath] | Mapping[str, Any]
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from streamtd.container import FilePath, damaged, kind_of, opening, unseal
 from streamtd.errors import DataError
 from streamtd.store.catalog import Catalog
 from streamtd.store.checking import Batch
@@ -26,6 +25,7 @@ from streamtd.store.layout import (
     states_of,
     successors,
 )
+from streamtd.system.container import FilePath, damaged, kind_of, opening, unseal
 
 _WORTH_MAPPING = 2**17  # bytes; a smaller array is quicker to copy
 

@@ -9,13 +9,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from streamtd.container import FilePath, creating, refuse_foreign, seal
 from streamtd.errors import DataError
 from streamtd.store.catalog import Tally
 from streamtd.store.checking import Batch, checked_batches, form_of
 from streamtd.store.layout import ARRAYS, Block, checksum
 from streamtd.store.packing import pack
 from streamtd.store.reading import Store
+from streamtd.system.container import FilePath, creating, refuse_foreign, seal
 
 
 def write_store(

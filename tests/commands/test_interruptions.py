@@ -65,7 +65,7 @@ def test_without_an_output_each_problem_has_its_own_checkpoint(run, car_log, mon
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("streamtd.session.Session.model", interrupt)
+        patch.setattr("streamtd.learning.session.Session.model", interrupt)
         assert run("solve", car_log, OPTIONS).status == 130
     (left,) = Path().iterdir()
     assert run("solve", car_log, OPTIONS, "--trace 0.5").status == 0

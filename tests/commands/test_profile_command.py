@@ -32,7 +32,7 @@ def test_a_point_is_measured_in_a_fresh_process(car_store, car_values):
 
 
 def test_peak_memory_is_the_processs_own_high_water_mark():
-    script = """from streamtd.resident import peak_resident_bytes as peak
+    script = """from streamtd.system.resident import peak_resident_bytes as peak
 before = peak(); b"x" * 10**8; print(before, peak())"""
     held = b"x" * 10**8
     before, after = map(int, subprocess.check_output([sys.executable, "-c", script]).split())

@@ -170,7 +170,7 @@ def test_outputs_are_checked_first(run, car_store, car_values, monkeypatch, opti
     os.link("log.h5", "link.h5")
     Path("notes.txt").write_text("mine")
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    monkeypatch.setattr("streamtd.evaluation.solve", None)
+    monkeypatch.setattr("streamtd.learning.evaluation.solve", None)
     assert cause in run("solve log.h5", SMALL, options).error
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 

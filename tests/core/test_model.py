@@ -106,7 +106,7 @@ def test_bad_policies(policy, message):
 def test_what_cannot_fit_is_refused_before_it_is_allocated(monkeypatch):
     with pytest.raises(st.StreamTDError, match=r"LSTD on 1,048,576 features would need [\d.]+ TB"):
         st.solve(LOG, "rbf:32", gamma=0.9, method="lstd")
-    monkeypatch.setattr("streamtd.memory.available", lambda: 60e6)
+    monkeypatch.setattr("streamtd.system.memory.available", lambda: 60e6)
     with pytest.raises(st.StreamTDError, match=r"working set of .* would need"):
         st.solve(random_log(0, 3000, 2000), "identity", gamma=0, beta_ratio=1e-4)
 

@@ -35,7 +35,7 @@ def l1_lspi(log, problem, beta_ratio):
 
 def tune(_):
     """Four values for each penalty, on the same tuning logs. LC-MPI stands in for LSPI."""
-    logs, rows = car_logs(TUNING_SEED, 30), []
+    logs, rows = car_logs(TUNING_SEED, 120), []
     for ratio in (0.02, 0.01, 0.005, 0.0025):
         models = (st.control(log, beta_ratio=ratio, **PAPERS_CAR) for log in logs)
         rows.append([f"beta_ratio {ratio}", *goal_record(models)])

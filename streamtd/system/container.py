@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
-from streamtd.atomic import replacing
 from streamtd.errors import DataError
+from streamtd.system.atomic import replacing
 
 FilePath: TypeAlias = str | os.PathLike[str]
 FORMAT_VERSION = 1

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streamtd.diagnostics import diagnosed
+from streamtd.diagnostics.attaching import diagnosed
+from streamtd.learning.session import Session
 from streamtd.model import Model
 from streamtd.passes.policies import LoggedPolicy
 from streamtd.path import Path
-from streamtd.session import Session
 from streamtd.solvers.fits import Fit, Stretch, Stuck
 from streamtd.solvers.lstd import refit
 from streamtd.solvers.methods import fixed_point, with_ridge

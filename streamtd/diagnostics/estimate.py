@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from streamtd.container import FilePath
-from streamtd.coverage import COVERAGE_COLUMNS, action_support, coverage, share_outside
-from streamtd.diagnostics import evaluated_policy
+from streamtd.diagnostics.attaching import evaluated_policy
+from streamtd.diagnostics.coverage import COVERAGE_COLUMNS, action_support, coverage, share_outside
+from streamtd.diagnostics.start_value import start_value
 from streamtd.errors import DataError
-from streamtd.evaluation import require_same_columns, target_policy
+from streamtd.learning.evaluation import require_same_columns, target_policy
+from streamtd.learning.session import Session, action_labels, open_session
 from streamtd.model import Model, load_model
 from streamtd.passes.policies import action_codes
 from streamtd.passes.problem import NONE
-from streamtd.session import Session, action_labels, open_session
 from streamtd.settings import Settings
 from streamtd.solvers.fits import Fit
-from streamtd.start_value import start_value
 from streamtd.store.log import Data, Log
+from streamtd.system.container import FilePath
 
 
 def evaluate(

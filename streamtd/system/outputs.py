@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from streamtd.container import FilePath
 from streamtd.errors import DataError
+from streamtd.system.container import FilePath
 
 
 def require_writable(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from streamtd.environments import opened
 from streamtd.errors import DataError
+from streamtd.learning.policy_loop import greedy_problem, larger_ridges
+from streamtd.learning.session import Session
 from streamtd.passes.bellman import BellmanErrors
-from streamtd.policy_loop import greedy_problem, larger_ridges
-from streamtd.session import Session
 from streamtd.simulation import require_match, simulate
 from streamtd.solvers.fits import Fit
 from streamtd.solvers.folds import FoldSolver, Point

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from streamtd.diagnostics import diagnosed
+from streamtd.diagnostics.attaching import diagnosed
 from streamtd.errors import TooLargeError
-from streamtd.evaluation import require_dense_lstd
+from streamtd.learning.evaluation import require_dense_lstd
+from streamtd.learning.policy_choice import MANY_FEATURES, ByBellmanError, ByRollouts, Judge
+from streamtd.learning.policy_loop import Iterate, PolicyIteration, first_ridge
+from streamtd.learning.session import Session, open_session
 from streamtd.model import Model
 from streamtd.passes.policies import FirstAction
 from streamtd.passes.problem import NONE
 from streamtd.path import Path
-from streamtd.policy_choice import MANY_FEATURES, ByBellmanError, ByRollouts, Judge
-from streamtd.policy_loop import Iterate, PolicyIteration, first_ridge
-from streamtd.session import Session, open_session
 from streamtd.settings import Settings, require_choice, require_count, require_number
 from streamtd.solvers.fits import Stuck
 from streamtd.solvers.larq import larq

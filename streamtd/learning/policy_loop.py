@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtd.learning.session import Session
 from streamtd.passes.bellman import MeanValues
 from streamtd.passes.problem import Problem
-from streamtd.session import Session
 from streamtd.solvers.fits import CERTIFIED, Fit
 from streamtd.solvers.lctd import lctd
 from streamtd.solvers.lstd import refit

@@ -2,10 +2,10 @@
 
 import logging
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from streamtd.checkpoint import Journal, journalling
 from streamtd.errors import DataError, NoFixedPointError
 from streamtd.features import Dictionary, resolve
-from streamtd.memory import parse_size
+from streamtd.learning.fingerprints import fingerprints
 from streamtd.model import Model
 from streamtd.passes.policies import Policy
 from streamtd.passes.problem import NONE, Problem, Scaling
@@ -26,7 +26,8 @@ from streamtd.solvers.fits import CERTIFIED, Fit, Stretch, Stuck
 from streamtd.solvers.working_set import origin
 from streamtd.store.catalog import MOST_ACTIONS
 from streamtd.store.log import Log
-from streamtd.timing import PHASES
+from streamtd.system.memory import parse_size
+from streamtd.system.timing import PHASES
 
 
 class Session:
@@ -231,17 +232,7 @@ def open_session(
     )
     dictionary = resolve(features, log.space, td.actions)
 
-    def identity() -> dict[str, Any]:
-        names = "gamma beta beta_ratio max_active l2 trace intercept standardize refit".split()  # noqa: SIM905
-        values = {name: getattr(settings, name) for name in names} | more
-        described = {name: _described(value, log) for name, value in values.items()}
-        return described | {
-            "the data": log.fingerprint(),
-            "features": _described(dictionary, log),
-            "method": method,
-            "warm_start": _described(settings.warm_start, log),
-        }
-
+    identity = partial(fingerprints, log, dictionary, settings, more | {"method": method})
     with (
         running(log, parse_size(settings.memory), settings.threads, settings.executor) as runner,
         journalling(settings.checkpoint, identity) as journal,
@@ -259,23 +250,6 @@ def action_labels(log: Log) -> np.ndarray:
             'with solve and target="v"'
         )
     return log.actions
-
-
-def _described(value: Any, log: Log) -> Any:
-    """A setting as JSON. Code is known by what it answers on the log's first states."""
-    if isinstance(value, Model):
-        parts = value.support, value.coefficients, value.intercepts
-        return [_described(value.dictionary, log), *(zlib.crc32(part.tobytes()) for part in parts)]
-    if isinstance(value, Dictionary):
-        some = np.unique(np.linspace(0, value.size - 1, 64).astype(int))
-        probe = _described(lambda states: value.columns(states, some), log)
-        return [zlib.crc32(repr(value.state()).encode()), probe]
-    if callable(value):
-        answer = np.asarray(value(log.first_states()))
-        return zlib.crc32(
-            repr((answer.astype(np.float32) if answer.dtype == float else answer).tolist()).encode()
-        )
-    return np.asarray(value).tolist()
 
 
 def _print_progress(progress: Progress) -> None:

@@ -4,8 +4,10 @@ import os
 from typing import Any
 
 from streamtd.errors import DataError
+from streamtd.learning.one_beta import solve_at
+from streamtd.learning.selection import solve_choosing_beta
+from streamtd.learning.session import action_labels, open_session
 from streamtd.model import Model, load_model
-from streamtd.one_beta import solve_at
 from streamtd.passes.policies import (
     FunctionPolicy,
     GreedyPolicy,
@@ -14,8 +16,6 @@ from streamtd.passes.policies import (
     action_codes,
 )
 from streamtd.path import Path
-from streamtd.selection import solve_choosing_beta
-from streamtd.session import action_labels, open_session
 from streamtd.settings import Settings, require_choice
 from streamtd.solvers.methods import METHODS
 from streamtd.store.log import Data, Log

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from streamtd.errors import TooLargeError
+from streamtd.learning.one_beta import final_model, refitted, ridges_above, solve_at
+from streamtd.learning.session import Session
 from streamtd.model import Model
-from streamtd.one_beta import final_model, refitted, ridges_above, solve_at
 from streamtd.passes.held_out import HeldOut
 from streamtd.passes.problem import Problem
-from streamtd.session import Session
 from streamtd.solvers.fits import Fit, Stuck
 from streamtd.solvers.folds import SMALL, FoldSolver, Point
 from streamtd.solvers.lars import lars

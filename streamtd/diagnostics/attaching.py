@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from streamtd.coverage import COVERAGE_COLUMNS, coverage
+from streamtd.diagnostics.coverage import COVERAGE_COLUMNS, coverage
+from streamtd.diagnostics.start_value import start_value
+from streamtd.learning.session import Session
 from streamtd.model import Model
-from streamtd.session import Session
 from streamtd.solvers.fits import Fit
-from streamtd.start_value import start_value
 
 Result = TypeVar("Result")
 
