@@ -9,7 +9,7 @@ import numpy as np
 from known_values import PROBLEMS, Known
 
 import streamtd as st
-from streamtd import selection
+from streamtd.learning import selection
 
 MOST_ACTIVE = 250  # where the reference path ends, far past the best point on these problems
 

@@ -56,7 +56,7 @@ class Blocks(Job):
         self.row_bytes = td.row_bytes + 24 * sum(self.widths.values())
         cells = sum(self.heights[left] * self.widths[right] for left, right in pairs)
         self.sum_bytes = 8 * cells * (2 * int(pools.max()) + 3)
-        self.most_rows = 2048 if groups else Job.most_rows
+        self.most_rows = 1024 if groups else Job.most_rows
         self._parts: dict[tuple[str, int], _Part] = {}
 
     def start(self) -> Sums:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtd.solvers.fits import strongest
 from streamtd.solvers.stepper import End, Homotopy, Stepper
 from streamtd.solvers.systems import Systems
 
 _SLACK = 1e-11  # of the size of c
-_PATIENCE = 2  # block exchanges in a row that may fail to reduce the number of breaches
+_PATIENCE = 5  # block exchanges in a row that may fail to reduce the number of breaches
 _FEW = 64  # features, for which other ways to break ties are worth a try
 _TIE_MODULUS = 2**31 - 1
 _TIE_ORDERS = (1, _TIE_MODULUS - 1, 1327217885, 820265763, 889516852, 1572067139)
@@ -44,8 +45,11 @@ def block_pivoting(block: Homotopy, beta: float, start: np.ndarray, systems: Sys
         fewest, patience = (breaches, _PATIENCE) if breaches < fewest else (fewest, patience - 1)
         if patience < 0:
             break
+        # Too many newcomers at once overshoot, and make the next system dearer as well.
+        most = 32 + int(np.count_nonzero(signs)) // 2
+        entering = strongest(np.where(entering, np.abs(c), -1), most, block.unit)
         signs[leaving], signs[entering] = 0, np.sign(c[entering])
-        steps += breaches
+        steps += int(np.count_nonzero(leaving)) + len(entering)
     return Solved(None, 0)
 
 
@@ -55,8 +59,8 @@ def lemke(block: Homotopy, beta: float, start: np.ndarray, systems: Systems) -> 
     if len(active) and beta > 0 and systems.solve(block.matrix, active, block.b) is not None:
         # Bend b until `start` is a fixed point, then let it spring back.
         c = block.b - block.matrix @ start
-        strongest = np.abs(c[start == 0]).max(initial=0)
-        wanted = np.where(start, beta * np.sign(start), c * beta / max(1.05 * strongest, beta))
+        largest = np.abs(c[start == 0]).max(initial=0)
+        wanted = np.where(start, beta * np.sign(start), c * beta / max(1.05 * largest, beta))
         bent = replace(block, beta=beta, beta_slope=0.0, b_slope=wanted - c)
         weights, steps = _follow(Stepper(bent, 1.0, start, np.sign(start)), 0.0, 3)
         if weights is not None:

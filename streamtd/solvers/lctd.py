@@ -72,7 +72,7 @@ def _pivot(working: WorkingSet, variant: int, beta: float, l2: float, start: np.
     if not len(start):
         return Solved(start, 0)
     with working.problem.runner.clock.phase("pivoting"):
-        if working.pivoting_fails < _PIVOTING_FAILS or beta == 0:
+        if working.pivoting_fails < _PIVOTING_FAILS or beta == 0 or l2 > 0:
             solved = block_pivoting(block, beta, start, systems)
             working.pivoting_fails = working.pivoting_fails + 1 if solved.weights is None else 0
             if solved.weights is not None:

@@ -2,11 +2,12 @@
 
 import numpy as np
 from scipy.linalg import lstsq
-from scipy.linalg.lapack import dgecon, dgetrf, dgetrs, dlange
+from scipy.linalg.lapack import dgecon, dgetrf, dgetrs
 
 from streamtd.passes.products import gather
 
 _SINGULAR = 1e-11  # reciprocal condition number
+_SAFE_PIVOT = 1e-4  # with none smaller, the estimate of that number is not worth its time
 _ACCURATE = 1e-12  # relative residual; with more, the reused factors were ill-conditioned
 _WORTH_REUSING = 100  # features; fewer are quicker to factorise again
 _MOST_CHANGED = 0.15  # of the factorised features; beyond it, a new factorisation is quicker
@@ -17,9 +18,11 @@ class Factors:
 
     def __init__(self, matrix: np.ndarray, singular: float = _SINGULAR) -> None:
         self._sizes = _equilibrate(matrix)[:, None]
-        norm = dlange("1", matrix.T)
         self._factors, self._order, failed = dgetrf(matrix.T, overwrite_a=True)
-        self.regular = not failed and dgecon(self._factors, norm)[0] > singular
+        self.regular = not failed and (
+            np.abs(self._factors.diagonal()).min() > _SAFE_PIVOT
+            or dgecon(self._factors, np.sqrt(len(matrix)))[0] > singular  # about the scaled norm
+        )
 
     def solve(self, columns: np.ndarray) -> np.ndarray:
         return dgetrs(self._factors, self._order, columns / self._sizes, trans=1)[0] / self._sizes

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from measuring import header, race, row, timed
 from reproduction.domains import car_logs
+from reproduction.first_paper import CAR_BETA_RATIO, PAPERS_CAR
 
 import streamtd as st
 from benchmarks import baselines
@@ -81,20 +82,20 @@ def rbf(run, folder):
 
 
 def control(run, _):
-    options = {"features": rbf_spec(LEVELS[:5]), "gamma": 0.99, "intercept": False}
+    options = PAPERS_CAR | {"threads": None}
     totals = dict.fromkeys(["NumPy LSPI", "LSPI", "12 LSPI runs", "LC-MPI"], 0.0)
-    for log in car_logs(run.seed, 5):
+    for log in car_logs(run.seed, 10):
         learn = partial(st.control, log, **options)
-        seconds, model = race({"": partial(learn, method="lspi", beta_ratio=4.6e-3)})[""]
+        seconds, model = race({"": partial(learn, method="lspi", beta_ratio=CAR_BETA_RATIO)})[""]
         rounds, columns = len(model.tables["iterations"]["beta"]), model.dictionary.columns
-        betas = model.beta_max * np.geomspace(0.5, 4.6e-3, 12)
+        betas = model.beta_max * np.geomspace(0.5, CAR_BETA_RATIO, 12)
         totals["LSPI"] += seconds
         totals["NumPy LSPI"] += timed(
             baselines.lspi, run.numpy_lars_td, log, columns, 0.99, model.beta, rounds
         )[0]
         totals["12 LSPI runs"] += sum(timed(learn, method="lspi", beta=beta)[0] for beta in betas)
         totals["LC-MPI"] += timed(learn, betas=betas, beta=betas[-1])[0]
-    header("five logs", "seconds", "against", "seconds", "speed-up")
+    header("ten logs", "seconds", "against", "seconds", "speed-up")
     for ours, theirs in (("LSPI", "NumPy LSPI"), ("LC-MPI", "12 LSPI runs")):
         a, b = totals[ours], totals[theirs]
         row(ours, f"{a:.2f}", theirs, f"{b:.2f}", f"{b / a:.1f}×")

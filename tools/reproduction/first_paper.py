@@ -23,7 +23,7 @@ from reproduction.output import curve, figure, table
 
 PAPERS_CAR = CAR | {"features": "rbf:1,2,4,8,16,32", "intercept": False}
 # The winners of `tune`.
-CAR_BETA_RATIO, CAR_L2 = 0.01, 3e-4
+CAR_BETA_RATIO, CAR_L2 = 0.005, 1e-3
 CHAIN_SETTINGS = {"l1": (0.7, 0.5, 0.3), "l2": (100, 1, 0.01)}  # beta_ratio and l2
 NOISE = [0, 500, 1000, 2000, 4000]
 SAMPLES = [100, 200, 400, 800, 1200]
