@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamtd.errors import StreamTDError
+from streamtd.system.optional import import_extra
 
 _COLUMNS = {
     "chain": ["state"],
@@ -87,12 +87,7 @@ def column_names(env: Any, dim: int) -> list[str]:
 
 
 def _gymnasium(name: str, max_steps: int | None) -> Any:
-    try:
-        import gymnasium
-    except ImportError:
-        raise StreamTDError(
-            f"simulating {name} needs Gymnasium; install it with: pip install gymnasium"
-        ) from None
+    gymnasium = import_extra("gymnasium", "gym", f"simulating {name}")
     try:
         return gymnasium.make(name, max_episode_steps=max_steps)
     except (gymnasium.error.Error, ImportError) as error:

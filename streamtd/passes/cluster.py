@@ -10,6 +10,7 @@ from streamtd.passes.job import Job, Reader, Sums, sweep
 from streamtd.passes.runner import Runner
 from streamtd.store.log import Log
 from streamtd.store.reading import Store
+from streamtd.system.memory import reusing_memory
 from streamtd.system.parallel import single_threaded_blas
 from streamtd.system.timing import Clock
 
@@ -74,7 +75,7 @@ def _reopened(path: str, signature: tuple[int, int]) -> Store:
 
 def _sweep(packed: bytes, addresses: bytes, memory: int, verify: bool) -> tuple[Sums, Clock]:
     spans = [Span(_reopened(*shard), *rows) for *shard, rows in pickle.loads(addresses)]
-    with single_threaded_blas():
+    with single_threaded_blas(), reusing_memory():
         return sweep(pickle.loads(packed), spans, Reader(memory // 2, verify))
 
 

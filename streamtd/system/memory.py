@@ -1,6 +1,10 @@
-"""Sizes in bytes: reading a budget, printing one, and refusing what cannot fit."""
+"""Memory: reading a budget, printing a size, and refusing what cannot fit."""
 
+import ctypes
+import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -9,6 +13,7 @@ from streamtd.errors import TooLargeError
 
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _SURELY_FITS = 50e6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -48,3 +53,21 @@ def require(size: float, what: str, remedy: str) -> None:
             f"{what} would need {format_size(size)} of memory, and {format_size(free)} is free; "
             f"{remedy}"
         )
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Let glibc reuse freed buffers, as it does by default, and hand them back at the end.
+
+    Dask starts its workers with that turned off, and page faults then double the time of a pass.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
+    try:
+        yield
+    finally:
+        libc.malloc_trim(0)

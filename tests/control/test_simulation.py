@@ -105,7 +105,7 @@ def test_models_that_do_not_fit_are_refused():
 def test_only_the_chain_runs_without_gymnasium(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium", None)
     assert len(st.simulate("chain", episodes=2).returns) == 2
-    with pytest.raises(st.StreamTDError, match="pip install gymnasium"):
+    with pytest.raises(st.StreamTDError, match=r"pip install .*\[gym\]"):
         st.simulate("CartPole-v1")
 
 
