@@ -61,7 +61,7 @@ def assert_same(a, b):
         ("control", {"beta_ratio": 0.999, "method": "larq"}),
         ("control", {"betas": [0.3, 0.1], "max_iterations": 1}),
     ],
-    ids=str,
+    ids=lambda value: value if isinstance(value, str) else "-".join(value),
 )
 def test_every_method(client, shards, call, options):
     local, remote = (
