@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,6 +58,7 @@ class Chunk:
         self.n = len(self.flags)
         self.row = row  # of the first transition, in the whole log
         self._episodes_before = episodes_before
+        self.last_steps: tuple[Any, Any] | None = None  # for `TD.steps`
         self.page_sums: np.ndarray | None = None  # for a job that `sums_pages` to fill in
 
     @property

@@ -36,7 +36,8 @@ class Runner:
         space = log.space
         state_bytes = 12 * space.density.sum() if space.sparse else 8 * space.dim
         self._block_bytes = int(min(2**16 * (state_bytes + 16), BLOCK_BYTES))
-        small = _KEPT_COPIES * (64 + 2 * state_bytes) * len(log) <= memory
+        actions = 1 if log.actions is None else len(log.actions)
+        small = _KEPT_COPIES * (64 + 2 * state_bytes + 16 * actions) * len(log) <= memory
         self._kept: dict[tuple, Chunk] | None = {} if small else None
 
     def run(self, job: Job) -> Sums:

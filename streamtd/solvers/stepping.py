@@ -119,8 +119,8 @@ def _find_direction(
         reach = 0.0
         for j in range(len(rates)):
             rates[j] = direction[0] * b_slope[j]
+        _add_rows(rates, -1.0, direction[1:], columns, support[1:], p, len(rates))
         for i in range(1, p + 1):
-            _add(rates, -direction[i], columns[support[i]], len(rates))
             reach += abs(direction[i]) * sizes[support[i]]
         pin, accurate = support[0], True
         released = -direction[0]
@@ -197,8 +197,10 @@ def _pivot(
             work[i] = sign * columns[support[i], changed]
         else:
             work[i] = beta_slope - sign * b_slope[changed]
-        if work[i] != 0:
-            _add(product, work[i], inverse[i], p + 1)
+    if sign == 0:
+        _add(product, work[position], inverse[position], p + 1)
+    else:
+        _add_rows(product, 1.0, work, inverse, np.arange(p + 1), p + 1, p + 1)
     pivot = _dot(work, direction, p + 1)
     support[0], signs[changed] = changed, sign
     for i in range(p + 1):
@@ -234,3 +236,17 @@ def _dot(x: Array, y: Array, n: int) -> float:
 def _add(y: Array, factor: float, x: Array, n: int) -> None:
     for i in range(n):
         y[i] += factor * x[i]
+
+
+@kernel
+def _add_rows(
+    y: Array, sign: float, factors: Array, matrix: Array, rows: Array, count: int, n: int
+) -> None:
+    """y += sign · factors @ matrix[rows], four rows to each write of y."""
+    for i in range(0, count - 3, 4):
+        a, b, c, d = matrix[rows[i]], matrix[rows[i + 1]], matrix[rows[i + 2]], matrix[rows[i + 3]]
+        fa, fb, fc, fd = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+        for j in range(n):
+            y[j] += sign * (fa * a[j] + fb * b[j] + fc * c[j] + fd * d[j])
+    for i in range(count - count % 4, count):
+        _add(y, sign * factors[i], matrix[rows[i]], n)

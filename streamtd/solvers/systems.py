@@ -5,6 +5,7 @@ from scipy.linalg import lstsq
 from scipy.linalg.lapack import dgecon, dgetrf, dgetrs
 
 from streamtd.passes.products import gather
+from streamtd.system.jit import kernel
 
 _SINGULAR = 1e-11  # reciprocal condition number
 _SAFE_PIVOT = 1e-4  # with none smaller, the estimate of that number is not worth its time
@@ -122,6 +123,13 @@ def _equilibrate(matrix: np.ndarray) -> np.ndarray:
     """Scale A to a unit diagonal in place, so that features' units do not look like singularity."""
     sizes = np.sqrt(np.abs(matrix.diagonal()))
     sizes[sizes <= 1e-12 * sizes.max()] = sizes.max() or 1.0
-    matrix *= 1 / sizes
-    matrix *= 1 / sizes[:, None]
+    _scale(matrix, 1 / sizes)
     return sizes
+
+
+@kernel
+def _scale(matrix: np.ndarray, factors: np.ndarray) -> None:
+    for i in range(len(matrix)):
+        row, factor = matrix[i], factors[i]
+        for j in range(len(row)):
+            row[j] *= factor * factors[j]
