@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 States: TypeAlias = np.ndarray | csr_array
 
+MOST_ACTIONS = 1024  # distinct labels; a log with more counts as having continuous actions
 LARGEST = 1e100  # products of two values, summed, must stay within float64
 
 

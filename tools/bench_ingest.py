@@ -8,7 +8,6 @@ DuckDB or h5py and writes every column to HDF5, with no checks.
 
 import argparse
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -18,11 +17,11 @@ from pathlib import Path
 import duckdb
 import h5py
 import numpy as np
-import psutil
 import pyarrow as pa
 
 from streamtd import ingest
 from streamtd.system.memory import format_size, parse_size
+from streamtd.system.resident import peak_resident_bytes
 
 DIM, STEPS, PIECE = 16, 200, 65_536
 ROW_BYTES = {"csv": 650, "parquet": 265, "json": 730, "hdf5": 142}
@@ -87,8 +86,7 @@ def measure(job: str, kind: str, path: Path) -> dict[str, float]:
     plain(kind, path, output) if job == "plain" else ingest(path, output)
     result = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
     output.unlink()
-    scale = 1 if psutil.MACOS else 1024
-    return result | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * scale}
+    return result | {"peak": peak_resident_bytes()}
 
 
 def in_process(*arguments: object) -> dict[str, float]:

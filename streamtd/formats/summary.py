@@ -11,12 +11,12 @@ from scipy.sparse import issparse
 from streamtd.errors import DataError
 from streamtd.formats.roles import Roles
 from streamtd.formats.table import Table, quoted
+from streamtd.space import MOST_ACTIONS
 
 GAP = "before a gap in the steps"
 _FIRST_SHOWN = 3
 _VALUES_SHOWN = 16
 _NAMES_SHOWN = 1000
-_MOST_ACTIONS = 1024
 _ENOUGH_ENDS = 5000
 
 
@@ -140,7 +140,7 @@ class Summary:
         if isinstance(counts, Counter) and actions.ndim == 1 and actions.dtype.kind != "f":
             labels, found = np.unique(actions, return_counts=True)
             counts.update(dict(zip(labels.tolist(), found.tolist())))
-            if len(counts) <= _MOST_ACTIONS:
+            if len(counts) <= MOST_ACTIONS:
                 self._actions = counts
                 return
         self._actions = f"continuous, {actions[0].size} a step"

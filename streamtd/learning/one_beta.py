@@ -9,7 +9,7 @@ from streamtd.passes.policies import LoggedPolicy
 from streamtd.path import Path
 from streamtd.solvers.fits import Fit, Stretch, Stuck
 from streamtd.solvers.lstd import refit
-from streamtd.solvers.methods import fixed_point, with_ridge
+from streamtd.solvers.methods import fixed_point, rungs_above, with_ridge
 from streamtd.solvers.working_set import WorkingSet
 
 _LADDER = 0.01 / 4.0 ** np.arange(6, -1, -1)  # ridges, in the largest mean square of a feature
@@ -41,8 +41,7 @@ def ridges_above(session: Session, l2: float) -> list[float]:
     """The ridges to try when there is no fixed point at `l2`. One that the user gave is kept to."""
     if session.settings.l2 is not None:
         return []
-    ladder = _LADDER * session.problem.diagonal().max()
-    return ladder[ladder > 1.5 * l2].tolist()  # the margin skips l2's own rung despite round-off
+    return rungs_above(_LADDER * session.problem.diagonal().max(), l2)
 
 
 def refitted(session: Session, working: WorkingSet, fit: Fit) -> Fit:

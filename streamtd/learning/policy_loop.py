@@ -12,7 +12,7 @@ from streamtd.passes.problem import Problem
 from streamtd.solvers.fits import CERTIFIED, Fit
 from streamtd.solvers.lctd import lctd
 from streamtd.solvers.lstd import refit
-from streamtd.solvers.methods import fixed_point, with_ridge
+from streamtd.solvers.methods import fixed_point, rungs_above, with_ridge
 from streamtd.solvers.working_set import WorkingSet, recheck
 
 _RIDGES = 2.5e-4 * 4.0 ** np.arange(9)  # in the largest mean square of a feature
@@ -126,8 +126,7 @@ def first_ridge(session: Session) -> float:
 
 
 def larger_ridges(problem: Problem, l2: float) -> list[float]:
-    ladder = _RIDGES * problem.diagonal().max()
-    return ladder[ladder > 1.5 * l2].tolist()
+    return rungs_above(_RIDGES * problem.diagonal().max(), l2)
 
 
 def _closest(iterates: list[Iterate]) -> Iterate:

@@ -22,9 +22,9 @@ from streamtd.passes.runner import Runner, running
 from streamtd.passes.td import TD, Folds
 from streamtd.path import Path
 from streamtd.settings import Progress, Settings
-from streamtd.solvers.fits import CERTIFIED, Fit, Stretch, Stuck
+from streamtd.solvers.fits import CERTIFIED, Fit, Stretch, Stuck, support_of
 from streamtd.solvers.working_set import origin
-from streamtd.store.catalog import MOST_ACTIONS
+from streamtd.space import MOST_ACTIONS
 from streamtd.store.log import Log
 from streamtd.system.memory import parse_size
 from streamtd.system.timing import PHASES
@@ -199,9 +199,8 @@ class Session:
     ) -> Path:
         raw = []
         for features, weights, intercept in rows:
-            used = np.flatnonzero(weights)
-            used = used[np.argsort(features[used])]
-            raw.append(self._raw(features[used], weights[None, used], intercept[None]))
+            support, non_zero = support_of(features, weights)
+            raw.append(self._raw(support, non_zero[None], intercept[None]))
         supports, weights, intercepts = zip(*raw)
         indptr = np.cumsum([0, *map(len, supports)])
         data, indices = np.concatenate(weights, axis=1)[0], np.concatenate([NONE, *supports])

@@ -60,6 +60,13 @@ def positions(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
     return order[np.searchsorted(among, wanted, sorter=order)]
 
 
+def support_of(features: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The features with a non-zero weight, in rising order, and those weights."""
+    used = np.flatnonzero(weights)
+    used = used[np.argsort(features[used])]
+    return features[used], weights[used]
+
+
 def breaches(c: np.ndarray, weights: np.ndarray, beta: float | np.ndarray) -> np.ndarray:
     """By how much each feature breaks its fixed-point condition; negative if it has room."""
     return np.where(weights, np.abs(c - beta * np.sign(weights)), np.abs(c) - beta)

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamtd.checkpoint import Journal
 from streamtd.passes.problem import Problem
-from streamtd.solvers.fits import CERTIFIED, Fit
+from streamtd.solvers.fits import CERTIFIED, Fit, support_of
 from streamtd.solvers.stepper import Stepper
 from streamtd.solvers.systems import solve_regular
 from streamtd.solvers.working_set import WorkingSet, recheck
@@ -61,11 +61,10 @@ def _next_knot(
         share = working.problem.first_switch(features, ends, working.intercepts(ends))
         t = stepper.t if share == 1 else knot.beta + share * (stepper.t - knot.beta)
         point = (1 - share) * ends[0] + share * ends[1]
-        used = np.flatnonzero(point)
-        used = used[np.argsort(features[used])]
+        support, non_zero = support_of(features, point)
         fit = knot._replace(
-            features=features[used],
-            weights=point[used],
+            features=support,
+            weights=non_zero,
             intercept=working.intercepts(point),
             beta=t,
             steps=knot.steps + int(share == 1 and passed.changed[0] >= 0),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtd.passes.problem import NONE
-from streamtd.solvers.fits import CERTIFIED, Fit, Stretch, Stuck, positions
+from streamtd.solvers.fits import CERTIFIED, Fit, Stretch, Stuck, positions, support_of
 from streamtd.solvers.lctd import lctd
 from streamtd.solvers.screening import blocking, screen
 from streamtd.solvers.stepper import End, Knots, Stepper
@@ -61,11 +61,10 @@ def lars(
         if End(end) is not End.PAUSED or knots > _patience(widest):
             raise Stuck(_REASONS[End(end)], l2, trail)
     last = trail[-1]
-    used = np.flatnonzero(last.weights[-1])
-    used = used[np.argsort(last.features[used])]
+    support, weights = support_of(last.features, last.weights[-1])
     fit = hint._replace(
-        features=last.features[used],
-        weights=last.weights[-1, used],
+        features=support,
+        weights=weights,
         intercept=last.intercepts[-1],
         beta=float(last.betas[-1]),
         l2=l2,

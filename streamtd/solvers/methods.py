@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+import numpy as np
+
 from streamtd.solvers.fits import Fit, Stretch, Stuck
 from streamtd.solvers.lars import lars
 from streamtd.solvers.lctd import lctd
@@ -52,3 +54,8 @@ def with_ridge(
             except Stuck:
                 continue
         raise
+
+
+def rungs_above(ladder: np.ndarray, l2: float) -> list[float]:
+    """The ladder's ridges beyond l2. The margin skips l2's own rung despite round-off."""
+    return ladder[ladder > 1.5 * l2].tolist()

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamtd.checkpoint import Journal
 from streamtd.passes.problem import NONE, Block, Problem
-from streamtd.solvers.fits import Fit, breaches, positions, strongest
+from streamtd.solvers.fits import Fit, breaches, positions, strongest, support_of
 from streamtd.solvers.stepper import Homotopy
 from streamtd.solvers.systems import Systems
 
@@ -114,10 +114,8 @@ class WorkingSet:
                 exact = c[self.features] - block.coupling[variant] @ correction
                 base = intercept + correction + block.lift[variant] @ w
                 self._mended[variant] = exact + block.matrix[variant] @ w, base
-            used = np.flatnonzero(w)
-            used = used[np.argsort(self.features[used])]
             fit = Fit(
-                self.features[used], w[used], intercept, beta, l2, np.inf, 0, NONE, np.zeros(0)
+                *support_of(self.features, w), intercept, beta, l2, np.inf, 0, NONE, np.zeros(0)
             )
             yield certify(
                 self.problem, fit, c, self.problem.intercept_breach(constant), support_only

@@ -8,10 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from streamtd.errors import DataError
-from streamtd.space import StateSpace
+from streamtd.space import MOST_ACTIONS, StateSpace
 from streamtd.store.layout import OPTIONAL_ARRAYS, STARTS, TERMINATED, TRUNCATED, Block
-
-MOST_ACTIONS = 1024
 
 
 class Catalog(ABC):

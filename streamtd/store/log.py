@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from streamtd.errors import DataError
-from streamtd.space import States, StateSpace
-from streamtd.store.catalog import MOST_ACTIONS, Catalog, Tally
+from streamtd.space import MOST_ACTIONS, States, StateSpace
+from streamtd.store.catalog import Catalog, Tally
 from streamtd.store.checking import checked_batches
 from streamtd.store.layout import SPARSE_ARRAYS, Block, checksum, states_of
 from streamtd.store.packing import pack
