@@ -5,6 +5,8 @@ from typing import Any
 
 from streamtd.errors import DataError, NoFixedPointError, StreamTDError
 
+__version__ = "0.2.0"
+
 # Loaded on first use, so that `streamtd --help` does not wait for NumPy and Numba.
 _HOMES = {
     "Model": "model",

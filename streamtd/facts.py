@@ -12,6 +12,7 @@ def model_facts(model: Model) -> Iterator[tuple[str, str]]:
     """Labels and values: the problem, the support, the certificate and the cost."""
     yield "transitions", f"{model.transitions:,}"
     extras = f", trace {model.trace:g}" * bool(model.trace) + ", refitted" * model.refit
+    extras += ", shared features" * model.shared
     yield "method", f"{model.method}, gamma {model.gamma:g}{extras}"
     share = f" ({model.beta / model.beta_max:.3g} of beta_max)" if model.beta_max else ""
     yield "beta", f"{model.beta:.4g}{share}"

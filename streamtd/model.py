@@ -41,6 +41,7 @@ class Model:
     greedy_violation: float | None = None
     converged: bool = True
     refit: bool = False
+    shared: bool = False  # what the actions' weights have in common was penalised once
     off_policy: bool = False  # the Q-function of a policy that was given to `solve`
     passes: int = 0
     steps: int = 0

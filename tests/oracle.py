@@ -83,6 +83,25 @@ class Dense:
         off = np.abs(c[: self.k])[w == 0] - model.beta
         return np.r_[on, off, np.abs(c[self.k :])].max() / (unit or self.beta_max)
 
+    def shared_violation(self, model, unit):
+        """The same for the actions' own weights and their shared ones, which needs a ridge."""
+        total, beta, l2 = (
+            model.weights * self.scale.reshape(model.weights.shape),
+            model.beta,
+            model.l2,
+        )
+        low, high = np.minimum(total.min(axis=0), 0), np.maximum(total.max(axis=0), 0)
+        for _ in range(200):  # bisect for the split that has the least penalty
+            u = (low + high) / 2
+            slope = beta * (np.sign(u) - np.sign(total - u).sum(axis=0))
+            rising = slope + l2 * (u - (total - u).sum(axis=0)) > 0
+            low, high = np.where(rising, low, u), np.where(rising, u, high)
+        w, residuals = np.vstack([total - u, u]), self.c(model)
+        own = residuals[: self.k].reshape(total.shape) + l2 * total
+        c = np.vstack([own, own.sum(axis=0)]) - l2 * w
+        breaches = np.where(np.abs(w) > 1e-12, np.abs(c - beta * np.sign(w)), np.abs(c) - beta)
+        return np.r_[breaches.ravel(), np.abs(residuals[self.k :])].max() / unit
+
     def support_residual(self, model):
         """The largest |c| on the support and the intercepts, which LSTD makes zero."""
         c = np.abs(self.c(model))

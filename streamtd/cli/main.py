@@ -6,6 +6,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from streamtd import __version__
 from streamtd.cli import evaluate, ingest, predict, profile, report, simulate, solve
 from streamtd.cli.interrupts import interruptible
 from streamtd.cli.terminal import showing_notes
@@ -32,9 +33,7 @@ app.command()(profile.profile)
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print("streamtd", version("streamtd"))
+        print("streamtd", __version__)
         raise typer.Exit
 
 

@@ -13,7 +13,7 @@ _LARGEST = 5
 _ATTRIBUTES = (
     *("method", "gamma", "trace", "beta", "beta_max", "l2", "violation", "greedy_violation"),
     *("converged", "passes", "steps", "transitions", "dropped", "actions", "intercept"),
-    *("estimate", "notes"),
+    *("shared", "estimate", "notes"),
 )
 
 

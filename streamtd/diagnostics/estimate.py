@@ -55,7 +55,9 @@ def evaluate(
         threads=threads,
         executor=executor,
     )
-    with open_session(log, model.dictionary, settings, model.method, followed, {}) as session:
+    with open_session(
+        log, model.dictionary, settings, model.method, followed, {}, model.shared
+    ) as session:
         estimate = start_value(session.problem, _fit_of(model, session)) | {"policy": whose}
         table = dict(zip(COVERAGE_COLUMNS, coverage(session.runner, model)))
         agreement, barely_supported = action_support(session.runner, model, table.get("columns"))

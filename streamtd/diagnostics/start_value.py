@@ -7,6 +7,7 @@ from scipy.special import stdtrit
 
 from streamtd.errors import DataError
 from streamtd.passes.problem import Problem
+from streamtd.passes.sharing import compacted
 from streamtd.passes.starts import Influence, Returns, StartFeatures
 from streamtd.passes.td import Folds
 from streamtd.solvers.fits import Fit
@@ -21,6 +22,10 @@ _MOST_UNSEEN = 0.01  # of the discount's weight, beyond the ends of episodes tha
 
 def start_value(problem: Problem, fit: Fit) -> dict[str, Any]:
     """The fit's own mean value at the starts, and that of LSTD on its support, with an interval."""
+    if problem.td.shared:
+        sizes = problem.dictionary.size, problem.td.actions
+        support, independent = compacted(fit.features, fit.weights, *sizes)
+        fit = fit._replace(features=support, weights=independent)
     log, features = problem.runner.log, fit.features
     at_start, constants = _start_features(problem, features)
     block = problem.extend(None, features)
@@ -63,7 +68,7 @@ def _start_features(problem: Problem, features: np.ndarray) -> tuple[np.ndarray,
     sums = problem.runner.run(job)
     if not (total := sums["constants"].sum()):
         raise DataError("every episode's first row has no weight; give some of them a weight")
-    scaled = sums["features"][actions, places] / problem.scale(features)
+    scaled = problem.of_all_features(sums["features"])[actions, places] / problem.scale(features)
     return scaled / total, sums["constants"] / total
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamtd import __version__
 from streamtd.features import Dictionary
 from streamtd.model import Model
 from streamtd.settings import Settings
@@ -22,7 +23,8 @@ def fingerprints(
     """Everything that the answer depends on, as JSON values by name."""
     values = {name: getattr(settings, name) for name in _SETTINGS} | {"features": dictionary} | more
     described = {name: _described(value, log) for name, value in values.items()}
-    return described | {"the data": log.fingerprint()}
+    # Another release may take other steps, so it would replay the journal out of turn.
+    return described | {"the data": log.fingerprint(), "the release of streamtd": __version__}
 
 
 def _described(value: Any, log: Log) -> Any:

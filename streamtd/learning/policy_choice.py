@@ -22,6 +22,7 @@ _MANY_A_ROW = 0.4  # the same limit on a short log, where more features only int
 _FEW_A_ROW = 0.1  # with fewer, a sign of overfitting may pass, so the search goes on
 _CLEARLY = 3.0  # standard errors
 _NOTABLY = 0.1  # of the score
+_SLIGHTLY = 0.05  # of the score: a rise within this is no overfitting, however steady
 _ROLLOUTS = 20
 _ROLLOUT_SEED = 2**31  # far from the seeds that a user will test the chosen policy on
 
@@ -130,7 +131,8 @@ class ByBellmanError(Judge):
         scores, training = self._scores(), np.array(self._training)
         round_off = 1e-9 * scores.max()
         closer = training[number] < training - round_off
-        worse = scores[number] > scores + _CLEARLY * self._errors(than=number) + round_off
+        margin = _CLEARLY * self._errors(than=number) + _SLIGHTLY * scores + round_off
+        worse = scores[number] > scores + margin
         return bool((closer & worse)[:number].any())
 
     def _measure(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:

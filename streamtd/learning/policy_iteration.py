@@ -34,14 +34,16 @@ def control(
     betas: Sequence[float] | None = None,
     max_iterations: int | None = None,
     env: Any = None,
+    shared: bool | None = None,
     **keywords: Any,
 ) -> Model:
     """A sparse Q-function whose greedy policy improves on the log's.
 
     `method` is "lcmpi", "lspi" (over `solver`, a method of `solve`) or "larq". Without `beta` or
     `beta_ratio`, beta is chosen from the log, or by rollouts in `env`, as `simulate` takes it.
-    `betas` replaces the grid, and `max_iterations` caps the policies at each beta. The other
-    arguments are those of `solve`.
+    `betas` replaces the grid, and `max_iterations` caps the policies at each beta. `shared`
+    gives the actions a common block of features; it is on unless a keyword sets the penalty. The
+    other arguments are those of `solve`.
     """
     settings = Settings(gamma=gamma, **keywords)
     choosing = settings.beta is None and settings.beta_ratio is None and solver != "lstd"
@@ -55,7 +57,10 @@ def control(
         "max_iterations": max_iterations,
         "env": None if env is None else str(env).split(" at 0x")[0],
     }
-    with open_session(Log(data), features, settings, method, FirstAction(), more) as session:
+    if shared is None:
+        shared = choosing and method != "larq" and betas is None and _left_open(settings)
+    log = Log(data)
+    with open_session(log, features, settings, method, FirstAction(), more, shared) as session:
         judge: Judge | None = None
         if choosing:
             judge = ByBellmanError(session, solver) if env is None else ByRollouts(session, env)
@@ -67,6 +72,12 @@ def control(
             return _run_larq(session, grid, judge)
         iteration = PolicyIteration(session, solver, max_iterations)
         return _run_grid(session, iteration, grid, judge, whole=betas is not None)
+
+
+def _left_open(settings: Settings) -> bool:
+    """Whether the user has said nothing that refers to the problem without shared features."""
+    stated = settings.l2, settings.max_active, settings.standardize
+    return settings.intercept and all(value is None for value in stated)
 
 
 def _require_consistent(

@@ -109,6 +109,7 @@ class Session:
             method=self.method,
             gamma=float(self.settings.gamma),
             trace=float(self.settings.trace),
+            shared=self.problem.td.shared,
             beta=float(fit.beta),
             beta_max=self.problem.beta_max,
             l2=float(fit.l2),
@@ -187,12 +188,12 @@ class Session:
     def _raw(
         self, features: np.ndarray, weights: np.ndarray, intercepts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Undo the scales and the shift, and leave out actions that no row was learnt from."""
-        weights, seen = weights / self.problem.scale(features), self._seen
+        """Undo the scales, sharing and shift, and leave out actions that no row was learnt from."""
+        (features, weights), seen = self.problem.raw(features, weights), self._seen
         intercepts = intercepts - self.shift_effect(features, weights)
         action, column = np.divmod(features, self.dictionary.size)
         support = (np.cumsum(seen) - 1)[action] * self.dictionary.size + column
-        return support, weights, intercepts[:, seen]
+        return support[seen[action]], weights[:, seen[action]], intercepts[:, seen]
 
     def _path(
         self, rows: Sequence[tuple], continuous: bool, betas: np.ndarray, *rest: np.ndarray
@@ -218,6 +219,7 @@ def open_session(
     method: str,
     policy: Policy | None,
     more: dict[str, Any],
+    shared: bool = False,
 ) -> Iterator[Session]:
     """A session for a Q-function under `policy`, or for V. `more` tells checkpoints apart."""
     labels = None if policy is None else action_labels(log)
@@ -228,10 +230,12 @@ def open_session(
         labels,
         policy,
         Folds.of(log) if choosing else None,
+        shared and labels is not None and len(labels) > 1,
     )
     dictionary = resolve(features, log.space, td.actions)
 
-    identity = partial(fingerprints, log, dictionary, settings, more | {"method": method})
+    more = more | {"method": method, "shared": td.shared}
+    identity = partial(fingerprints, log, dictionary, settings, more)
     with (
         running(log, parse_size(settings.memory), settings.threads, settings.executor) as runner,
         journalling(settings.checkpoint, identity) as journal,

@@ -1,6 +1,7 @@
 """The pass that builds chosen rows and columns of A, and the same rows of b."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from streamtd.features.base import Dictionary
 from streamtd.passes.chunk import Chunk
 from streamtd.passes.job import Job, Sums
 from streamtd.passes.products import Factor, Matrix, Sparse, Total, differences
+from streamtd.passes.sharing import with_shared_block
 from streamtd.passes.td import TD, Steps, trace_back
 
 CONSTANTS = "constants"  # the group of the intercepts; as columns, the rewards follow them
@@ -71,12 +73,13 @@ class Blocks(Job):
         lefts, rights = self._sides(chunk, steps, sums)
         for pool, action, rows in self._row_groups(chunk, steps):
             right_rows = {key: Factor(matrix, rows) for key, (_, matrix) in rights.items()}
-            for left, (part, matrix) in lefts.items():
-                mine = part.actions == action
+            owners = (action, self.td.actions) if self.td.shared else (action,)
+            for (left, (part, matrix)), owner in product(lefts.items(), owners):
+                mine = part.actions == owner
                 factor = Factor(matrix, rows, part.sources[mine])
                 for right, other in right_rows.items():
                     if len(factor.features) and (left[0], right[0]) in self.pairs:
-                        key = left, right, pool, action
+                        key = left, right, pool, owner
                         if key not in sums.cells:
                             places = part.positions[mine], rights[right][0].positions
                             sums.cells[key] = Total(factor, other), *places
@@ -113,6 +116,9 @@ class Blocks(Job):
             (CONSTANTS, 0): (columns, np.vstack([constants, rewards]))
         }
         wanted = {right for _, right in self.pairs}
+        if self.td.shared:
+            here, there = map(with_shared_block, (steps.here, steps.there))
+            steps = steps._replace(here=here, there=there)
         for name, (selection, *_) in self.groups.items():
             for number, (positions, panel) in enumerate(selection.panels(chunk.states)):
                 matrix = panel if isinstance(panel, np.ndarray) else Sparse.of(panel)

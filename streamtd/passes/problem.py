@@ -1,7 +1,8 @@
 """A log, a dictionary and a TD structure as the solvers see them: A, b and c, scaled and averaged.
 
-Feature `a·k + j` is state feature j under action a. The intercepts are eliminated from A and b by
-a Schur complement, so every feature that a solver meets is penalised.
+Feature `a·k + j` is state feature j under action a; any shared features follow the last action's.
+The intercepts are eliminated from A and b by a Schur complement, so every feature that a solver
+meets is penalised.
 """
 
 import copy
@@ -19,6 +20,7 @@ from streamtd.passes.correlations import Correlations, Drift, Squares
 from streamtd.passes.policies import GreedyPolicy, Policy
 from streamtd.passes.products import gather
 from streamtd.passes.runner import Runner
+from streamtd.passes.sharing import totals, with_shared_block
 from streamtd.passes.switches import FirstSwitch
 from streamtd.passes.td import ALL_ROWS, TD, Census
 from streamtd.system.memory import require
@@ -67,7 +69,7 @@ class Problem:
     def __init__(self, runner: Runner, dictionary: Dictionary, td: TD, intercept: bool) -> None:
         self.runner, self.td, self.intercept = runner, td, intercept
         self.dictionary, self.shift = dictionary.shifted() if intercept else (dictionary, None)
-        self.size = dictionary.size * td.actions
+        self.size = dictionary.size * (td.actions + td.shared)
         self.held_out = np.array([ALL_ROWS])
         self.offset = np.zeros(td.actions)
         self.scales: np.ndarray | None = None
@@ -109,6 +111,7 @@ class Problem:
             self.scales = self.dictionary.scales(mean, square, stored_only=scaling == "stored")
             c /= self.scales
             magnitude = float((np.sqrt(square) / self.scales).max())
+        c = self.of_all_features(c)
         self.beta_max = float(max(c.max(), -c.min()))
         size = self.runner.log.reward_scale + float(np.abs(self.offset).max())
         if not np.isfinite(self.beta_max * magnitude**2):
@@ -126,11 +129,20 @@ class Problem:
         k = self.dictionary.size
         return np.ones(len(features)) if self.scales is None else self.scales[features % k]
 
+    def of_all_features(self, own: np.ndarray) -> np.ndarray:
+        """Sums over rows, by action and state feature, with those of any shared features."""
+        return with_shared_block(own) if self.td.shared else own
+
+    def raw(self, features: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(l, p) scaled weights as the actions' total weights, in the features' own units."""
+        unscaled = weights / self.scale(features)
+        return totals(features, unscaled, self.dictionary.size, self.td.actions)
+
     def values(
         self, features: np.ndarray, weights: np.ndarray, intercepts: np.ndarray
     ) -> LinearValues:
         """The value functions of (l, p) scaled weights and (l, actions) intercepts."""
-        return LinearValues(self.dictionary, features, weights / self.scale(features), intercepts)
+        return LinearValues(self.dictionary, *self.raw(features, weights), intercepts)
 
     def greedy(self, features: np.ndarray, weights: np.ndarray, intercept: np.ndarray) -> Policy:
         """The greedy policy of a Q-function, among the actions that the first variant has seen."""
@@ -194,7 +206,7 @@ class Problem:
         As many rows share a pass as the memory budget allows.
         """
         together = max(1, self.runner.memory // 2 // (8 * self.size * min(self.runner.workers, 2)))
-        totals = self.masses().sum(axis=1)[variants]
+        masses = self.masses().sum(axis=1)[variants]
         for first in range(0, len(weights), together):
             some = slice(first, first + together)
             values = self.values(features, weights[some], intercepts[some])
@@ -202,9 +214,10 @@ class Problem:
             sums = self._sweep(Correlations(self.td, self.dictionary, values, held_out))
             if self.scales is not None:
                 sums["c"] /= self.scales
-            cs, constants = (sums[key].reshape(len(held_out), -1) for key in ("c", "constant"))
-            for c, constant, total in zip(cs, constants, totals[some]):
-                yield np.divide(c, total, out=c), constant / total
+            cs = sums["c"].reshape(len(held_out), self.td.actions, -1)
+            constants = sums["constant"].reshape(len(held_out), -1)
+            for c, constant, mass in zip(cs, constants, masses[some]):
+                yield self.of_all_features(np.divide(c, mass, out=c)).ravel(), constant / mass
 
     def intercept_breach(self, constant: np.ndarray) -> float:
         """The intercepts' share of the violation."""
@@ -215,7 +228,7 @@ class Problem:
         if not self._diagonal:
             squares = self._sweep(Squares(self.td, self.dictionary))["squares"]
             squares /= self._mass.sum() * (1 if self.scales is None else self.scales**2)
-            self._diagonal.append(squares.ravel())
+            self._diagonal.append(self.of_all_features(squares).ravel())
         return self._diagonal[0]
 
     def drift(
@@ -254,16 +267,16 @@ class Problem:
         asked = [pair for pair in pairs if set(pair) <= {CONSTANTS, *present}]
         sums = self.runner.run(Blocks(self.td, self.dictionary, present, asked, pools, self.offset))
         scales = {name: self.scale(index) for name, index in groups.items()}
-        totals, parts = self.masses().sum(axis=1), {}
+        masses, parts = self.masses().sum(axis=1), {}
         for left, right in pairs:
             rows = scales.get(left, np.ones(self.td.actions))
             columns = scales.get(right, np.ones(self.td.actions + 1))
             part = sums.pop(f"{left} {right}", None)
             if part is None:
-                part = np.zeros((len(totals), len(rows), len(columns)))
+                part = np.zeros((len(masses), len(rows), len(columns)))
             elif not alone:
                 part = np.tensordot(counted.astype(float), part, 1)
-            part *= 1 / (totals[:, None, None] * rows[:, None])
+            part *= 1 / (masses[:, None, None] * rows[:, None])
             parts[left, right] = part if self.scales is None else np.divide(part, columns, out=part)
         return parts
 

@@ -51,7 +51,8 @@ def differences(
     slots = np.full((len(steps.here), panel.width), -1, np.int32)
     slots[actions, sources] = np.arange(len(sources))
     lengths = panel.indptr[1:] - panel.indptr[:-1]
-    most = panel.indptr[chunk.n] + lengths[chunk.successors] @ (steps.there != 0).sum(axis=0)
+    most = lengths[: chunk.n] @ (steps.here != 0).sum(axis=0)
+    most += lengths[chunk.successors] @ (steps.there != 0).sum(axis=0)
     arrays = np.empty(most), np.empty(most, np.int32), np.zeros(chunk.n + 1, np.int32)
     _sparse_differences(*panel[:3], slots, chunk.successors, steps.here, steps.there, *arrays)
     return Sparse(*arrays, len(sources))

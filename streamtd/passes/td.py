@@ -49,13 +49,17 @@ class Steps(NamedTuple):
 
 @dataclass(frozen=True)
 class TD:
-    """`labels` and `policy` are None for a state-value function."""
+    """`labels` and `policy` are None for a state-value function.
+
+    With `shared`, a Q-function has one more block of features, which counts under every action.
+    """
 
     gamma: float
     trace: float = 0.0
     labels: np.ndarray | None = None
     policy: Policy | None = None
     folds: Folds | None = None
+    shared: bool = False
 
     @property
     def actions(self) -> int:

@@ -17,7 +17,8 @@ def greedy_oracle(log, model):
 
 
 def greedy_violation(log, model):
-    return greedy_oracle(log, model).violation(model, unit=model.beta_max)
+    dense = greedy_oracle(log, model)
+    return (dense.shared_violation if model.shared else dense.violation)(model, model.beta_max)
 
 
 def points(model):
