@@ -38,9 +38,7 @@ def noisy_chain(rng: np.random.Generator, rows: int) -> Known:
 
 def random_mdp(rng: np.random.Generator, rows: int) -> Known:
     """100 states with 5 successors each, a tenth of them paid, and one feature a state."""
-    moves = np.zeros((100, 1, 100))
-    for row in moves[:, 0]:
-        row[rng.choice(100, 5, replace=False)] = rng.dirichlet(np.ones(5))
+    moves = _random_moves(rng, 100, 1, 5)
     rewards = rng.normal(0, 3, (100, 1)) * (rng.permutation(100) < 10)[:, None]
     return _finite(rng, rows, moves, rewards, 0.95, "onehot", noise=1.0)
 
@@ -58,6 +56,14 @@ def off_policy_chain(rng: np.random.Generator, rows: int) -> Known:
     heading = (np.arange(20) >= 10).astype(int)
     moves = _chain_moves(20)
     return _finite(rng, rows, moves, rewards, 0.9, "rbf:2,4,8,16", noise=0.5, policy=heading)
+
+
+def off_policy_mdp(rng: np.random.Generator, rows: int) -> Known:
+    """The Q-function of a fixed policy over 40 states and 3 actions, a fifth of them paid."""
+    moves = _random_moves(rng, 40, 3, 4)
+    rewards = rng.normal(0, 3, (40, 3)) * (rng.random((40, 3)) < 0.2)
+    policy = rng.integers(3, size=40)
+    return _finite(rng, rows, moves, rewards, 0.9, "onehot", noise=1.0, policy=policy)
 
 
 def continuous_walk(rng: np.random.Generator, rows: int) -> Known:
@@ -103,9 +109,17 @@ PROBLEMS = (
     random_mdp,
     episodic_chain,
     continuous_walk,
+    off_policy_mdp,
     off_policy_chain,
     one_long_episode,
 )
+
+
+def _random_moves(rng: np.random.Generator, n: int, actions: int, successors: int) -> np.ndarray:
+    moves = np.zeros((n, actions, n))
+    for row in moves.reshape(-1, n):
+        row[rng.choice(n, successors, replace=False)] = rng.dirichlet(np.ones(successors))
+    return moves
 
 
 def _chain_moves(n: int) -> np.ndarray:

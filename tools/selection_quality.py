@@ -17,8 +17,8 @@ MOST_ACTIVE = 250  # where the reference path ends, far past the best point on t
 def best_error(known: Known) -> float:
     """The least error on the grid down to 1e-4 of beta_max, whatever the scores say."""
 
-    def far_enough(scores: np.ndarray, active: int) -> bool:
-        return len(scores) >= 33 or active > MOST_ACTIVE
+    def far_enough(scores: np.ndarray, active: list[int]) -> bool:
+        return len(scores) >= 33 or active[-1] > MOST_ACTIVE
 
     with mock.patch.object(selection, "_enough", far_enough):
         path = st.solve(known.log, threads=1, diagnostics=False, **known.arguments).path

@@ -18,7 +18,7 @@ from streamtd.solvers.methods import with_ridge
 from streamtd.solvers.working_set import WorkingSet
 
 GRID = np.geomspace(1, 1e-5, 41)  # in beta_max
-_POINTS_WHEN_LARGE = 25  # down to 1e-3
+_USUAL_POINTS = 25  # down to 1e-3
 _HUGE = 300  # from here on, one more point may cost as much as all before it
 _GAIN = 0.1  # of the score: less than this is not worth going on for
 _MOST_MISSES = 6  # grid points with no fixed point that are passed over
@@ -77,7 +77,7 @@ def _search(session: Session) -> tuple[list[Fit], np.ndarray]:
         fits.append(last.fit)
         candidates.append(solver.candidates(last))
         scores = session.journal.remember(partial(_score, problem, solver.folds, candidates))
-        if _enough(scores, len(last.fit.features)):
+        if _enough(scores, [len(fit.features) for fit in fits]):
             break
     return fits, scores
 
@@ -122,9 +122,15 @@ def _best(scores: np.ndarray) -> int:
     return int(np.argmax(scores <= scores.min() * (1 + 1e-6)))
 
 
-def _enough(scores: np.ndarray, active: int) -> bool:
-    """Whether the last few points gained too little. A large support gets less patience."""
-    if active > SMALL and len(scores) >= _POINTS_WHEN_LARGE:
-        return True
-    patience = 8 if active <= SMALL else 2 if active <= _HUGE else 1
-    return len(scores) > patience and scores.min() >= (1 - _GAIN) * scores[:-patience].min()
+def _enough(scores: np.ndarray, active: Sequence[int]) -> bool:
+    """Whether the last few points gained too little. A large, growing support gets less patience.
+
+    A point's bias shows only against later points, so cheap ones are worth having for that alone.
+    """
+    gained = int(np.argmax((1 - _GAIN) * scores <= scores.min()))
+    idle, far = len(scores) - 1 - gained, len(scores) >= _USUAL_POINTS
+    if active[-1] <= SMALL:
+        return far and idle >= 8
+    if active[-1] > _HUGE:
+        return far or idle >= 1
+    return far or (idle >= 2 and active[-1] > 2 * active[gained])
