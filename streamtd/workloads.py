@@ -7,17 +7,16 @@ from scipy.signal import lfilter
 
 Batches = Iterator[dict[str, np.ndarray]]
 
-_SIGNAL_COLUMNS = 150
 _BUMPS = 40
 
 
-def dense(m: int, k: int, gamma: float, seed: int = 0) -> Batches:
-    """One trajectory of k float32 columns of unit variance, of which up to 150 carry the value.
+def dense(m: int, k: int, gamma: float, seed: int = 0, signals: int = 150) -> Batches:
+    """One trajectory of k float32 columns of unit variance, of which some carry the value.
 
     Neighbouring columns have correlation 0.6, and consecutive rows 0.5.
     """
     rng = np.random.default_rng(seed)
-    count = min(_SIGNAL_COLUMNS, k)
+    count = min(signals, k)
     signal = rng.choice(k, count, replace=False)
     weights = rng.choice([-1, 1], count) * rng.uniform(0.2, 1, count)
     state = np.zeros((1, k), np.float32)

@@ -14,9 +14,12 @@ from streamtd.solvers.lctd import lctd
 from streamtd.solvers.working_set import WorkingSet
 from streamtd.store.log import Log
 
-GAMMA = 0.9
+GAMMA, REPEATS = 0.9, 3
 CASES = {  # the log, its dictionary, and the largest ratio allowed
     "stored": (lambda: workloads.dense(5_000, 10_000, GAMMA), "identity", 3),
+    "few signals": (lambda: workloads.dense(5_000, 10_000, GAMMA, signals=10), "identity", 3),
+    "tall": (lambda: workloads.dense(100_000, 200, GAMMA, signals=10), "identity", 3),
+    "small": (lambda: workloads.dense(1_000, 500, GAMMA, signals=10), "identity", 3),
     "rbf": (lambda: workloads.walk(50_000), "rbf:2,4,8,16,32,64", 6),
 }
 
@@ -31,9 +34,10 @@ def sweep(store: st.Store, features: str, path: st.Path, threads: int | None) ->
             (fit,) = lctd(working, beta, l2, [fit])
 
 
-def timed(clock: Callable[[], float], function: Callable, *arguments, **keywords) -> tuple:
+def timed(clock: Callable[[], float], function: Callable, *arguments, **keywords) -> float:
     start = clock()
-    return function(*arguments, **keywords), clock() - start
+    function(*arguments, **keywords)
+    return clock() - start
 
 
 def main() -> None:
@@ -49,9 +53,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             store = st.write_store(Path(folder, "log.h5"), batches())
             keywords = {"gamma": GAMMA, "threads": threads, "diagnostics": False}
-            st.solve(store, features, max_active=30, **keywords)  # loads the kernels and the file
-            model, choice = timed(clock, st.solve, store, features, **keywords)
-            _, alone = timed(clock, sweep, store, features, model.path, threads)
+            model = st.solve(store, features, **keywords)  # loads the kernels and the file
+            choice = alone = float("inf")
+            for _ in range(REPEATS):
+                choice = min(choice, timed(clock, st.solve, store, features, **keywords))
+                alone = min(alone, timed(clock, sweep, store, features, model.path, threads))
         active = f"{len(model.support):,}, {model.tables['selection']['active'][-1]:,}"
         print(
             f"| {name} | {len(model.path)} | {active} | {alone:.2f} s | {choice:.2f} s "

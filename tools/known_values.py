@@ -1,6 +1,7 @@
 """Logs of problems whose true values are known exactly. Nothing here imports streamtd."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,10 +30,7 @@ def noisy_chain(rng: np.random.Generator, rows: int) -> Known:
     outwards = np.where(np.arange(20)[:, None] < 10, moves[:, 0], moves[:, 1])
     mixed = (0.6 * outwards + 0.4 * moves.mean(axis=1))[:, None]
 
-    def observe(states: np.ndarray) -> np.ndarray:
-        bumps = np.exp(-0.5 * ((states[:, None] - np.linspace(0, 19, 5)) / 4) ** 2)
-        return np.c_[bumps, rng.normal(size=(len(states), 200))]
-
+    observe = partial(_bumps_and_noise, rng)
     return _finite(rng, rows, mixed, rewards, 0.9, "identity", noise=0.3, observe=observe)
 
 
@@ -49,13 +47,22 @@ def episodic_chain(rng: np.random.Generator, rows: int) -> Known:
     return _finite(rng, rows, moves, -np.ones((19, 1)), 1.0, "rbf:2,4,8,16", limit=None)
 
 
-def off_policy_chain(rng: np.random.Generator, rows: int) -> Known:
+def off_policy_chain(
+    rng: np.random.Generator, rows: int, features: str = "rbf:2,4,8,16", **more: Any
+) -> Known:
     """The Q-function of heading for the chain's nearer end, from a log of random actions."""
     rewards = np.zeros((20, 2))
     rewards[[0, -1]] = 1
     heading = (np.arange(20) >= 10).astype(int)
     moves = _chain_moves(20)
-    return _finite(rng, rows, moves, rewards, 0.9, "rbf:2,4,8,16", noise=0.5, policy=heading)
+    return _finite(rng, rows, moves, rewards, 0.9, features, noise=0.5, policy=heading, **more)
+
+
+def off_policy_noisy_chain(rng: np.random.Generator, rows: int) -> Known:
+    """The same, seen through the state's number, 5 RBFs and 200 noise columns."""
+    return off_policy_chain(
+        rng, rows, "identity", observe=lambda states: np.c_[states, _bumps_and_noise(rng, states)]
+    )
 
 
 def off_policy_mdp(rng: np.random.Generator, rows: int) -> Known:
@@ -111,8 +118,14 @@ PROBLEMS = (
     continuous_walk,
     off_policy_mdp,
     off_policy_chain,
+    off_policy_noisy_chain,
     one_long_episode,
 )
+
+
+def _bumps_and_noise(rng: np.random.Generator, states: np.ndarray) -> np.ndarray:
+    bumps = np.exp(-0.5 * ((states[:, None] - np.linspace(0, 19, 5)) / 4) ** 2)
+    return np.c_[bumps, rng.normal(size=(len(states), 200))]
 
 
 def _random_moves(rng: np.random.Generator, n: int, actions: int, successors: int) -> np.ndarray:

@@ -10,15 +10,16 @@ from known_values import PROBLEMS, Known
 
 import streamtd as st
 from streamtd.learning import selection
+from streamtd.learning.candidates import Candidates
 
-MOST_ACTIVE = 250  # where the reference path ends, far past the best point on these problems
+MOST_ACTIVE = 500  # where the reference path ends, far past the best point on these problems
 
 
 def best_error(known: Known) -> float:
     """The least error on the grid down to 1e-4 of beta_max, whatever the scores say."""
 
-    def far_enough(scores: np.ndarray, active: list[int]) -> bool:
-        return len(scores) >= 33 or active[-1] > MOST_ACTIVE
+    def far_enough(_: object, points: Candidates) -> bool:
+        return len(points.fits) >= 33 or points.active[-1] > MOST_ACTIVE
 
     with mock.patch.object(selection, "_enough", far_enough):
         path = st.solve(known.log, threads=1, diagnostics=False, **known.arguments).path

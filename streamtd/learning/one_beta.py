@@ -5,7 +5,6 @@ import numpy as np
 from streamtd.diagnostics.attaching import diagnosed
 from streamtd.learning.session import Session
 from streamtd.model import Model
-from streamtd.passes.policies import LoggedPolicy
 from streamtd.path import Path
 from streamtd.solvers.fits import Fit, Stretch, Stuck
 from streamtd.solvers.lstd import refit
@@ -55,6 +54,5 @@ def final_model(session: Session, fit: Fit, path: Path | None) -> Model:
     """The model that `solve` returns."""
     if fit.l2 != (session.settings.l2 or 0.0):
         session.note(f"no fixed point was found without a ridge, so l2 = {fit.l2:.3g} was added")
-    off_policy = not isinstance(session.problem.td.policy, LoggedPolicy | None)
-    model = session.model(fit, path, refit=session.settings.refit, off_policy=off_policy)
+    model = session.model(fit, path, refit=session.settings.refit, off_policy=session.off_policy)
     return diagnosed(session, model, fit)

@@ -1,17 +1,13 @@
 """Choosing beta for policy evaluation, by cross-validation. See docs/choosing-beta.md."""
 
-from collections.abc import Sequence
-from functools import partial
-
 import numpy as np
 
 from streamtd.errors import TooLargeError
+from streamtd.learning.candidates import Candidates, first_least
 from streamtd.learning.one_beta import final_model, refitted, ridges_above, solve_at
 from streamtd.learning.session import Session
 from streamtd.model import Model
-from streamtd.passes.held_out import HeldOut
-from streamtd.passes.problem import Problem
-from streamtd.solvers.fits import Fit, Stuck
+from streamtd.solvers.fits import Stuck
 from streamtd.solvers.folds import SMALL, FoldSolver, Point
 from streamtd.solvers.lars import lars
 from streamtd.solvers.methods import with_ridge
@@ -20,9 +16,9 @@ from streamtd.solvers.working_set import WorkingSet
 GRID = np.geomspace(1, 1e-5, 41)  # in beta_max
 _USUAL_POINTS = 25  # down to 1e-3
 _HUGE = 300  # from here on, one more point may cost as much as all before it
+_MANY, _MANY_A_ROW = 500, 0.4  # active features, up to which an off-policy search goes on
 _GAIN = 0.1  # of the score: less than this is not worth going on for
 _MOST_MISSES = 6  # grid points with no fixed point that are passed over
-_DAMPING = 0.1  # of the candidates' mean variance
 
 
 class _CappedError(Exception):
@@ -32,13 +28,15 @@ class _CappedError(Exception):
 
 def solve_choosing_beta(session: Session) -> Model:
     """The model at the beta with the best out-of-fold score."""
-    fits, scores = _search(session)
+    points = _search(session)
+    fits, biased = points.fits, points.biased()
     session.tables["selection"] = {
         "beta": np.array([fit.beta for fit in fits]),
-        "score": scores,
-        "active": np.array([len(fit.features) for fit in fits]),
+        "score": points.scores(),
+        "active": np.array(points.active),
+        "biased": biased,
     }
-    chosen = fits[_best(scores)]
+    chosen = fits[first_least(np.where(biased, np.inf, points.scores()))]
     if session.method == "lars":
         return solve_at(session, chosen.beta, chosen.l2)
     try:
@@ -48,42 +46,39 @@ def solve_choosing_beta(session: Session) -> Model:
     return final_model(session, chosen._replace(steps=fits[-1].steps), session.path_of_fits(fits))
 
 
-def _search(session: Session) -> tuple[list[Fit], np.ndarray]:
-    """The certified fits down the grid, as far as it pays to go, and their scores."""
+def _search(session: Session) -> Candidates:
+    """The certified fits down the grid, as far as it pays to go."""
     problem, settings = session.problem, session.settings
     origin = session.origin._replace(l2=settings.l2 or 0.0)
-    fits, scores = [origin], np.zeros(1)
     if not problem.beta_max:
-        return fits, scores
+        return Candidates(session, [], origin, [])
     solver = FoldSolver(problem, session.journal, origin, session.method, settings.refit)
+    last, misses = solver.first, 0
+    points = Candidates(session, solver.folds, origin, last.folds)
     if not solver.folds:
         session.note("the log is too short to choose beta from, so no feature is used; give beta")
-        return fits, scores
-    last, candidates, misses = solver.first, [solver.first.folds], 0
+        return points
     for beta in (GRID[1:] * problem.beta_max).tolist():
-        improving = _best(scores) == len(scores) - 1
         try:
-            last = _next_point(session, solver, beta, last, improving)
+            last = _next_point(session, solver, beta, last, points)
         except (Stuck, _CappedError, TooLargeError) as limit:
             if isinstance(limit, Stuck):
                 # Off policy, a beta with no fixed point often has smaller ones that do.
                 if len(last.fit.features) <= SMALL and (misses := misses + 1) <= _MOST_MISSES:
                     continue
-                if len(fits) == 1:
+                if len(points.fits) == 1:
                     raise session.failure(limit, beta) from None
-            if improving:
-                session.note(f"a beta below {fits[-1].beta:.3g} may be better, but {limit}")
+            if points.improving():
+                session.note(f"a beta below {last.fit.beta:.3g} may be better, but {limit}")
             break
-        fits.append(last.fit)
-        candidates.append(solver.candidates(last))
-        scores = session.journal.remember(partial(_score, problem, solver.folds, candidates))
-        if _enough(scores, [len(fit.features) for fit in fits]):
+        points.add(last.fit, solver.candidates(last))
+        if _enough(session, points):
             break
-    return fits, scores
+    return points
 
 
 def _next_point(
-    session: Session, solver: FoldSolver, beta: float, last: Point, improving: bool
+    session: Session, solver: FoldSolver, beta: float, last: Point, points: Candidates
 ) -> Point:
     """The point at beta, or at the larger beta where `max_active` is reached."""
     most, active = session.settings.max_active, len(last.fit.features)
@@ -94,7 +89,7 @@ def _next_point(
     point = with_ridge(
         lambda ridge: solver.solve(beta, ridge, last, most),
         l2,
-        lambda: ridges_above(session, l2) if improving or active <= SMALL else [],
+        lambda: ridges_above(session, l2) if active <= SMALL or points.improving() else [],
     )
     if most is None or len(point.fit.features) <= most:
         return point
@@ -105,32 +100,20 @@ def _next_point(
     return Point(fit, solver.solve(fit.beta, fit.l2, last, most).folds)
 
 
-def _score(problem: Problem, folds: Sequence[int], fits: Sequence[Sequence[Fit]]) -> np.ndarray:
-    """Each candidate's squared out-of-fold TD error, projected on the span of all candidates."""
-    sums = problem.runner.run(HeldOut(problem, folds, fits))
-    values, errors = sums["values"], sums["errors"]
-    total, means = values[:, 0, 0].sum(), values[:, 1:, :1] / values[:, :1, :1]
-    covariance = (values[:, 1:, 1:] - means * values[:, :1, 1:]).sum(axis=0) / total
-    g = (errors[:, 1:] - means * errors[:, :1]).sum(axis=0) / total
-    damping = _DAMPING * np.trace(covariance) / len(fits)
-    inverse = np.linalg.pinv(covariance + damping * np.eye(len(fits)), hermitian=True)
-    return np.einsum("ij,ij->j", g, inverse @ g) + (errors[:, 0].sum(axis=0) / total) ** 2
-
-
-def _best(scores: np.ndarray) -> int:
-    """The first of the least scores, so that round-off never decides."""
-    return int(np.argmax(scores <= scores.min() * (1 + 1e-6)))
-
-
-def _enough(scores: np.ndarray, active: Sequence[int]) -> bool:
+def _enough(session: Session, points: Candidates) -> bool:
     """Whether the last few points gained too little. A large, growing support gets less patience.
 
     A point's bias shows only against later points, so cheap ones are worth having for that alone.
     """
+    active, far = points.active[-1], len(points.fits) >= _USUAL_POINTS
+    cheap = min(_MANY, _MANY_A_ROW * len(session.log)) if session.off_policy else 0
+    if not far and active <= max(SMALL, cheap):
+        return False
+    scores = points.scores()
     gained = int(np.argmax((1 - _GAIN) * scores <= scores.min()))
-    idle, far = len(scores) - 1 - gained, len(scores) >= _USUAL_POINTS
-    if active[-1] <= SMALL:
-        return far and idle >= 8
-    if active[-1] > _HUGE:
-        return far or idle >= 1
-    return far or (idle >= 2 and active[-1] > 2 * active[gained])
+    idle = len(scores) - 1 - gained
+    if active <= SMALL:
+        return idle >= 8
+    return far or (
+        idle >= 1 if active > _HUGE else idle >= 2 and active > 2 * points.active[gained]
+    )

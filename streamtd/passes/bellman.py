@@ -1,4 +1,4 @@
-"""Passes that judge Q-functions: their out-of-fold Bellman errors, and their mean values."""
+"""Passes that judge Q-functions: their out-of-fold Bellman errors, and their values' moments."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,6 +37,28 @@ class MeanValues(_OfFits):
     def add(self, chunk: Chunk, sums: Sums) -> None:
         steps = self.td.steps(chunk)
         sums["values"] += self.q(chunk)[:, steps.actions, np.arange(chunk.n)] @ steps.weights
+
+
+class Spread(_OfFits):
+    """Weighted sums over the logged states and actions, for l candidates with one fit a fold.
+
+    `distances` (l, l): the squared differences of their means. `variances` (l,): the jackknife's.
+    """
+
+    def __init__(self, problem: Problem, fits: Sequence[Sequence[Fit]]) -> None:
+        super().__init__(problem, [fit for folds in fits for fit in folds])
+        self.points = len(fits)
+        self.row_bytes += self.values.row_bytes
+
+    def start(self) -> Sums:
+        return {"distances": np.zeros((self.points,) * 2), "variances": np.zeros(self.points)}
+
+    def add(self, chunk: Chunk, sums: Sums) -> None:
+        steps = self.td.steps(chunk)
+        q = self.q(chunk)[:, steps.actions, np.arange(chunk.n)].reshape(self.points, -1, chunk.n)
+        means = q.mean(axis=1)
+        sums["distances"] += [(means - one) ** 2 @ steps.weights for one in means]
+        sums["variances"] += (q.shape[1] - 1) * q.var(axis=1) @ steps.weights
 
 
 class BellmanErrors(_OfFits):

@@ -74,6 +74,9 @@ def selection(model: Model, ax: Axes | None = None) -> Axes:
     scores = np.where(np.isfinite(table["score"]), table["score"], np.nan)
     ax = prepared(ax)
     ax.plot(betas, scores, color=ACCENT, marker=".")
+    if (biased := table.get("biased", np.zeros(0, bool))).any():
+        (crosses,) = ax.plot(betas[biased], scores[biased], "x", color=MUTED)
+        legend(ax, [crosses], ["ruled out as biased"])
     known = scores[~np.isnan(scores)]
     if len(known) and 0 < 20 * known.min() < known.max():
         ax.set_yscale("log")

@@ -17,6 +17,7 @@ from streamtd.solvers.working_set import WorkingSet
 
 SMALL = 100  # active features, up to which a point costs little more than its passes
 SLACK = 0.3  # of beta: how far a fold's fit, which is only scored, may breach its conditions
+_FAR = 3.0  # times the weights' own L1 norm; noise features alone move them by about 1
 _FAINT = 0.2  # of a feature's diagonal entry; with less left, the feature lived in the fold
 
 
@@ -64,7 +65,7 @@ class FoldSolver:
         starts = [last.fit, *last.folds]
         if self._own:
             fits = [omp(w, beta, l2, start, most_active) for w, start in zip(self._own, starts)]
-        elif self._linear and len(last.fit.features) > SMALL:
+        elif self._linear and _expected_support(last.fit, beta) > SMALL:
             fits = self._linearised(beta, l2, last)
         else:
             fits = lctd(self._shared, beta, l2, starts, SLACK)
@@ -80,13 +81,13 @@ class FoldSolver:
         """The folds' fits with the support and signs of the whole, which needs no pivoting.
 
         L1 weights are continuous in the data, so this is right to first order; a refit's are not.
-        Once a fold moves the weights by more than their own size, the folds are solved again.
+        Once a fold moves the weights by far more than their own size, the folds are solved again.
         """
         working = self._shared
         (fit,) = lctd(working, beta, l2, [last.fit])
         folds = self._journal.remember(partial(self._on_supports, [fit] * len(self.folds), beta))
         moved = max(np.abs(fold.on(fit.features) - fit.weights).sum() for fold in folds)
-        self._linear = moved <= np.abs(fit.weights).sum()
+        self._linear = moved <= _FAR * np.abs(fit.weights).sum()
         if not self._linear:
             folds = lctd(working, beta, l2, [fit, *last.folds], SLACK)[1:]
         return [fit, *folds]
@@ -107,6 +108,11 @@ class FoldSolver:
             intercept = working.intercepts(fit.on(working.features), variant)
             solved.append(fit._replace(intercept=intercept, candidates=NONE, strengths=np.zeros(0)))
         return solved
+
+
+def _expected_support(fit: Fit, beta: float) -> int:
+    """About half of the candidates beyond a smaller beta will enter there."""
+    return len(fit.features) + int(np.count_nonzero(fit.strengths > beta)) // 2
 
 
 def _usable_folds(problem: Problem) -> tuple[list[int], np.ndarray]:

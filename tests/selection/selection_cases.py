@@ -91,6 +91,19 @@ class Rows:
         damped = c + 0.1 * np.trace(c) / len(c) * np.eye(len(c))
         return np.diag(g.T @ np.linalg.solve(damped, g)) + errors.sum(axis=0) ** 2
 
+    def biased(self, candidates):
+        """Whether each candidate is over half a jackknife standard error from a later one."""
+        values, share = np.array(candidates) @ self.phi.T, self.weights / self.weights.sum()
+        means = values.mean(axis=1)
+        errors = np.sqrt(4 / 5 * ((values - means[:, None]) ** 2).sum(axis=1) @ share)
+        return [
+            any(
+                np.sqrt((means[i] - means[j]) ** 2 @ share) > errors[j] / 2
+                for j in range(i + 1, len(means))
+            )
+            for i in range(len(means))
+        ]
+
     def estimate(self, model):
         """The value of LSTD on the model's support, its margin, and the model's own value."""
         log, everything = self.log, np.ones(len(self.weights))

@@ -37,6 +37,9 @@ def test_scores_are_those_of_dense_fold_fits(case, refit, exact_folds):
     fits = [[fit(fold_of != f, beta) for f in range(5)] for beta in [1e9, *table["beta"][1:]]]
     expected = rows.scores(fold_of, fits)
     np.testing.assert_allclose(table["score"], expected, rtol=1e-6)
+    biased = rows.biased(fits) if "policy" in keywords else [False] * len(fits)
+    assert table["biased"].tolist() == biased
+    expected[biased] = np.inf
     assert model.beta == table["beta"][np.isclose(expected, expected.min(), 1e-6, 0).argmax()]
     whole = fit(fold_of >= 0, model.beta)
     np.testing.assert_allclose(model.weights.ravel(), whole[: rows.k], atol=1e-8)
@@ -123,6 +126,18 @@ def test_the_choice_is_near_the_best_on_the_path():
         errors = [known.error(model.path.point(i)) for i in range(len(model.path))]
         ratios.append(known.error(model) / min(errors))
     assert np.median(ratios) < 1.25 and max(ratios) < 2
+
+
+def test_off_policy_a_bias_that_the_td_errors_hide_is_ruled_out():
+    """Noise columns raise the score long before the values at the chain's ends have settled."""
+    errors = []
+    for seed in range(5):
+        known = known_values.off_policy_noisy_chain(np.random.default_rng(seed), 1000)
+        model = solve(known.log, diagnostics=False, **known.arguments)
+        least_score = model.path.point(model.tables["selection"]["score"].argmin())
+        errors.append([known.error(model), known.error(least_score)])
+    chosen, unguarded = np.mean(errors, axis=0)
+    assert chosen < 0.7 * unguarded
 
 
 def test_exact_rewards_go_far_down_the_grid():
