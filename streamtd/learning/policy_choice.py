@@ -116,6 +116,7 @@ class ByBellmanError(Judge):
         super().__init__(session)
         self.solver = solver
         self._training: list[float] = []
+        self._folds: FoldSolver | None = None
 
     def choice(self) -> int:
         return max(number for number in range(len(self._fits)) if not self._overfits(number))
@@ -139,7 +140,9 @@ class ByBellmanError(Judge):
         """Each fold evaluates the fit's own policy, so that all of them share their passes."""
         session, settings = self.session, self.session.settings
         problem = greedy_problem(session.problem, fit)
-        solver = FoldSolver(problem, session.journal, session.origin, self.solver, settings.refit)
+        solver = self._folds = FoldSolver(
+            problem, session.journal, session.origin, self.solver, settings.refit, self._folds
+        )
         if not solver.folds:
             raise DataError("the log is too short to choose beta from; give beta or env")
         folds = solver.first.folds

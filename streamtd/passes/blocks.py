@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamtd.features.base import Dictionary
+from streamtd.features.base import Dictionary, Panel
 from streamtd.passes.chunk import Chunk
 from streamtd.passes.job import Job, Sums
 from streamtd.passes.products import Factor, Matrix, Sparse, Total, differences
@@ -14,6 +14,7 @@ from streamtd.passes.sharing import with_shared_block
 from streamtd.passes.td import TD, Steps, trace_back
 
 CONSTANTS = "constants"  # the group of the intercepts; as columns, the rewards follow them
+_CACHED = 2**18  # numbers in a chunk's panels
 
 
 class _Part(NamedTuple):
@@ -58,7 +59,7 @@ class Blocks(Job):
         self.row_bytes = td.row_bytes + 24 * sum(self.widths.values())
         cells = sum(self.heights[left] * self.widths[right] for left, right in pairs)
         self.sum_bytes = 8 * cells * (2 * int(pools.max()) + 3)
-        self.most_rows = 1024 if groups else Job.most_rows
+        self.most_rows = max(1024, _CACHED // sum(self.widths.values()))
         self._parts: dict[tuple[str, int], _Part] = {}
 
     def start(self) -> Sums:
@@ -68,10 +69,12 @@ class Blocks(Job):
         self._sides(chunk, self.td.steps(chunk), sums)
 
     def add(self, chunk: Chunk, sums: Sums) -> None:
+        self._add_rows(chunk, self.td.steps(chunk), self.pools[self.td.fold_of_rows(chunk)], sums)
+
+    def _add_rows(self, chunk: Chunk, steps: Steps, pools: np.ndarray, sums: Sums) -> None:
         assert isinstance(sums, _Workspace)
-        steps = self.td.steps(chunk)
         lefts, rights = self._sides(chunk, steps, sums)
-        for pool, action, rows in self._row_groups(chunk, steps):
+        for pool, action, rows in self._row_groups(pools, steps):
             right_rows = {key: Factor(matrix, rows) for key, (_, matrix) in rights.items()}
             owners = (action, self.td.actions) if self.td.shared else (action,)
             for (left, (part, matrix)), owner in product(lefts.items(), owners):
@@ -97,9 +100,9 @@ class Blocks(Job):
             total.place(result[f"{left[0]} {right[0]}"][pool], rows, columns)
         return result
 
-    def _row_groups(self, chunk: Chunk, steps: Steps) -> Iterator[tuple[int, int, np.ndarray]]:
+    def _row_groups(self, pools: np.ndarray, steps: Steps) -> Iterator[tuple[int, int, np.ndarray]]:
         """The rows of each pool and action, so that a Q-feature's zeros are never multiplied."""
-        cells = self.pools[self.td.fold_of_rows(chunk)] * self.td.actions + steps.actions
+        cells = pools * self.td.actions + steps.actions
         for cell in np.flatnonzero(np.bincount(cells[cells >= 0])).tolist():
             yield *divmod(cell, self.td.actions), np.flatnonzero(cells == cell)
 
@@ -120,7 +123,7 @@ class Blocks(Job):
             here, there = map(with_shared_block, (steps.here, steps.there))
             steps = steps._replace(here=here, there=there)
         for name, (selection, *_) in self.groups.items():
-            for number, (positions, panel) in enumerate(selection.panels(chunk.states)):
+            for number, (positions, panel) in enumerate(_joined(selection.panels(chunk.states))):
                 matrix = panel if isinstance(panel, np.ndarray) else Sparse.of(panel)
                 part = self._part(name, number, positions)
                 lefts[name, number] = part, matrix
@@ -143,6 +146,41 @@ class Blocks(Job):
             mine = mine[np.lexsort((in_panel[sources[mine]], actions[mine]))]
             self._parts[name, number] = _Part(mine, actions[mine], in_panel[sources[mine]])
         return self._parts[name, number]
+
+
+class PolicyChange(Blocks):
+    """What the sums gain when the policy of `before` gives way to that of `td`.
+
+    Only rows whose next action differs count. There must be no trace, and no dropped row.
+    """
+
+    def __init__(self, before: TD, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.before, self.most_rows = before, Job.most_rows
+        self.needs_states |= before.needs_states
+
+    def add(self, chunk: Chunk, sums: Sums) -> None:
+        steps = self.td.steps(chunk)
+        change = steps.there - self.before.fresh_steps(chunk).there
+        pools = np.where(change.any(axis=0), self.pools[self.td.fold_of_rows(chunk)], -1)
+        if not len(rows := np.flatnonzero(pools >= 0)):
+            return
+        actions = steps.actions
+        if 4 * len(rows) * chunk.states.shape[1] < chunk.n * sum(self.widths.values()):
+            # Copying their states costs less than the features of the other rows.
+            chunk, pools, actions = chunk.scattered(rows), pools[rows], actions[rows]
+            change = change.take(rows, axis=1)
+        unpaid = np.zeros(chunk.n)
+        self._add_rows(chunk, Steps(unpaid, actions, 0 * change, change, None, 0), pools, sums)
+
+
+def _joined(panels: list[Panel]) -> list[Panel]:
+    """The dense panels as one, since every pair of panels costs a product."""
+    dense = [panel for panel in panels if isinstance(panel.matrix, np.ndarray)]
+    if len(dense) < 2:
+        return panels
+    sparse = [panel for panel in panels if not isinstance(panel.matrix, np.ndarray)]
+    return [Panel(*map(np.concatenate, zip(*dense))), *sparse]
 
 
 class _Workspace(dict[str, np.ndarray]):

@@ -1,7 +1,6 @@
 """A run of consecutive transitions, as a pass sees it."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from streamtd.space import States
 from streamtd.store.catalog import Catalog
 from streamtd.store.layout import CONTINUES, STARTS, Block, states_of, successors
+from streamtd.system.parallel import lazy
 
 
 class Span(NamedTuple):
@@ -66,17 +66,17 @@ class Chunk:
         assert self._states is not None, "this pass did not ask for the states"
         return self._states
 
-    @cached_property
+    @lazy
     def successors(self) -> np.ndarray:
         """For each transition, the row of `states` that holds its next state."""
         return successors(self.flags)
 
-    @cached_property
+    @lazy
     def height(self) -> int:
         """The number of states and tails."""
         return int(self.successors[-1]) + 1
 
-    @cached_property
+    @lazy
     def episodes(self) -> np.ndarray:
         """Each transition's episode, counted from 0 over the whole log."""
         return self._episodes_before - 1 + np.cumsum(self.flags & STARTS != 0)
@@ -93,14 +93,21 @@ class Chunk:
         if "actions" in arrays:
             after = self.arrays["actions"][stop : stop + 1]
             arrays["following_action"] = after if len(after) else self.arrays["following_action"]
-        states = self._states
-        if states is not None:
+        states = None
+        if self._states is not None:
             ahead = self.successors[start:stop]
             rows = np.concatenate(
                 [np.arange(start, stop), ahead[:-1][ahead[:-1] >= self.n], ahead[-1:]]
             )
-            states = (
-                states.T.take(rows, axis=1).T if isinstance(states, np.ndarray) else states[rows]
-            )
+            states = self._states_at(rows)
         before = int(np.count_nonzero(self.flags[:start] & STARTS))
         return Chunk(arrays, states, self.row + start, self._episodes_before + before)
+
+    def scattered(self, rows: np.ndarray) -> "Chunk":
+        """The rewards and states of some rows, unchained and with no place in the log."""
+        arrays = {"rewards": self.rewards[rows], "flags": np.zeros(len(rows), self.flags.dtype)}
+        return Chunk(arrays, self._states_at(np.concatenate([rows, self.successors[rows]])), 0, 0)
+
+    def _states_at(self, rows: np.ndarray) -> States:
+        states = self.states
+        return states.T.take(rows, axis=1).T if isinstance(states, np.ndarray) else states[rows]

@@ -15,7 +15,7 @@ import numpy as np
 from streamtd.errors import DataError
 from streamtd.features.base import Dictionary
 from streamtd.linear import LinearValues
-from streamtd.passes.blocks import CONSTANTS, Blocks
+from streamtd.passes.blocks import CONSTANTS, Blocks, PolicyChange
 from streamtd.passes.correlations import Correlations, Drift, Squares
 from streamtd.passes.policies import GreedyPolicy, Policy
 from streamtd.passes.products import gather
@@ -30,6 +30,7 @@ Scaling = Literal["none", "stored", "all"]
 NONE = np.zeros(0, np.int64)
 _ROUND_OFF = 1e-14  # of |φ|·|value|: a beta_max below this is no signal
 _SWITCH = 1e-11  # of |value|: a lead that greedy choice no longer takes for a tie
+_WORTH_ADAPTING = 2e8  # rows × features²: some milliseconds, which repay one more pass
 _FLOOR = 1e-6  # of the same: the least unit in which a violation is measured
 
 
@@ -45,7 +46,10 @@ class Block(NamedTuple):
     base: np.ndarray
     lift: np.ndarray
     coupling: np.ndarray  # A[features, intercepts]
+    across: np.ndarray  # A[intercepts, features]
+    constants: np.ndarray  # A[intercepts, intercepts], and then their TD errors at w = 0
     inverse: np.ndarray  # of A[intercepts, intercepts]
+    td: TD
 
     def restricted(self, keep: np.ndarray) -> "Block":
         matrix = np.empty((len(self.matrix), len(keep), len(keep)))
@@ -57,6 +61,7 @@ class Block(NamedTuple):
             b=self.b[:, keep],
             lift=self.lift[:, :, keep],
             coupling=self.coupling[:, keep],
+            across=self.across[:, :, keep],
         )
 
 
@@ -161,28 +166,51 @@ class Problem:
         pairs = [("new", "new"), ("new", "old"), ("new", CONSTANTS), (CONSTANTS, CONSTANTS)]
         pairs += [("old", "new")] * (self.td.gamma > 0) + [(CONSTANTS, "new")] * self.intercept
         parts = self._parts({"old": kept, "new": new}, pairs)
-        base, inverse = self._intercepts(parts[CONSTANTS, CONSTANTS]) if old is None else (
-            old.base, old.inverse
-        )  # fmt: skip
+        constants = parts[CONSTANTS, CONSTANTS]
+        base, inverse = self._intercepts(constants) if old is None else (old.base, old.inverse)
         coupling, b = parts["new", CONSTANTS][:, :, :-1], parts["new", CONSTANTS][:, :, -1]
         b = b - np.einsum("vna,va->vn", coupling, base - self.offset)
-        lift = np.zeros((variants, self.td.actions, len(new)))
+        across = parts.get((CONSTANTS, "new"), np.zeros((variants, self.td.actions, len(new))))
         matrix = np.empty((variants, n, n))
         matrix[:, known:, known:], matrix[:, known:, :known] = (
             parts["new", "new"],
             parts["new", "old"],
         )
         matrix[:, :known, known:] = parts.get(("old", "new"), parts["new", "old"].swapaxes(1, 2))
-        if self.intercept:
-            lift = inverse @ parts[CONSTANTS, "new"]
         if old is not None:
             matrix[:, :known, :known] = old.matrix
-            b, lift = np.concatenate([old.b, b], 1), np.concatenate([old.lift, lift], 2)
+            b, across = np.concatenate([old.b, b], 1), np.concatenate([old.across, across], 2)
             coupling = np.concatenate([old.coupling, coupling], 1)
+        lift = inverse @ across
         if self.intercept:
             matrix[:, known:] -= coupling[:, known:] @ lift
             matrix[:, :known, known:] -= coupling[:, :known] @ lift[:, :, known:]
-        return Block(np.concatenate([kept, new]), matrix, b, base, lift, coupling, inverse)
+        features = np.concatenate([kept, new])
+        return Block(features, matrix, b, base, lift, coupling, across, constants, inverse, self.td)
+
+    def follows_policies(self, features: int) -> bool:
+        """Whether a block of so many features is better adapted to a new policy than rebuilt."""
+        return not self.td.horizon and len(self.runner.log) * features**2 > _WORTH_ADAPTING
+
+    def adapted(self, old: Block) -> Block:
+        """Another greedy policy's block, mended by the rows whose next action differs."""
+        pairs = [("all", "all"), ("all", CONSTANTS), (CONSTANTS, CONSTANTS)]
+        pairs += [(CONSTANTS, "all")] * self.intercept
+        gains = self._parts({"all": old.features}, pairs, old.td)
+        constants = old.constants + gains[CONSTANTS, CONSTANTS]
+        base, inverse = self._intercepts(constants)
+        coupling = old.coupling + gains["all", CONSTANTS][:, :, :-1]
+        across = old.across + gains.get((CONSTANTS, "all"), 0)
+        lift, matrix = inverse @ across, gains["all", "all"]
+        # Undo the old elimination of the intercepts, and make the new one.
+        both = np.concatenate([old.coupling, -coupling], 2)
+        levels = np.concatenate([old.base - self.offset, base - self.offset], 1)
+        b = old.b + gains["all", CONSTANTS][:, :, -1] + np.einsum("vna,va->vn", both, levels)
+        matrix += old.matrix
+        matrix += both @ np.concatenate([old.lift, lift], 1)
+        return Block(
+            old.features, matrix, b, base, lift, coupling, across, constants, inverse, self.td
+        )
 
     def few_correlations(
         self, rows: np.ndarray, features: np.ndarray, weights: np.ndarray, intercepts: np.ndarray
@@ -257,15 +285,16 @@ class Problem:
         return self.runner.run(job)
 
     def _parts(
-        self, groups: dict[str, np.ndarray], pairs: list[tuple[str, str]]
+        self, groups: dict[str, np.ndarray], pairs: list[tuple[str, str]], before: TD | None = None
     ) -> dict[tuple[str, str], np.ndarray]:
-        """The scaled means of `Blocks`, for each variant."""
+        """The scaled means of `Blocks` by variant, or their gain since the policy of `before`."""
         present = {name: index for name, index in groups.items() if len(index)}
         counted = np.arange(len(self._mass)) != self.held_out[:, None]
         alone = len(self.held_out) == 1
         pools = counted[0] - 1 if alone else np.arange(len(self._mass))
         asked = [pair for pair in pairs if set(pair) <= {CONSTANTS, *present}]
-        sums = self.runner.run(Blocks(self.td, self.dictionary, present, asked, pools, self.offset))
+        job = self.td, self.dictionary, present, asked, pools, self.offset
+        sums = self.runner.run(Blocks(*job) if before is None else PolicyChange(before, *job))
         scales = {name: self.scale(index) for name, index in groups.items()}
         masses, parts = self.masses().sum(axis=1), {}
         for left, right in pairs:

@@ -1,6 +1,5 @@
 """Products of dense and sparse panels, summed over transitions."""
 
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.sparse import csr_array
 from streamtd.passes.chunk import Chunk
 from streamtd.passes.td import Steps
 from streamtd.system.jit import kernel
+from streamtd.system.parallel import lazy
 
 _TILE = 16  # a transposition moves squares of this side, so that both sides stay in cache
 
@@ -67,7 +67,7 @@ class Factor:
         self._width = len(panel) if isinstance(panel, np.ndarray) else panel.width
         self.features = np.arange(self._width) if features is None else features
 
-    @cached_property
+    @lazy
     def matrix(self) -> Array:
         """A dense factor, a row a feature."""
         assert isinstance(self.panel, np.ndarray)
@@ -77,14 +77,14 @@ class Factor:
         gather(self.panel, self.features, self.rows, out)
         return out
 
-    @cached_property
+    @lazy
     def by_row(self) -> Array:
         """A dense factor, a row a transition."""
         out = np.empty((len(self.rows), len(self.features)))
         _transpose(self.panel, self.features, self.rows, out)
         return out
 
-    @cached_property
+    @lazy
     def by_feature(self) -> tuple[Array, Array, Array]:
         """A sparse factor's values, their positions in `rows`, and where each feature's begin."""
         data, indices, indptr = self.panel[:3]

@@ -48,14 +48,24 @@ class FoldSolver:
     """`folds` are those that the rest of the log can do without. `first` is the point at w = 0."""
 
     def __init__(
-        self, problem: Problem, journal: Journal, origin: Fit, method: str, refit: bool
+        self,
+        problem: Problem,
+        journal: Journal,
+        origin: Fit,
+        method: str,
+        refit: bool,
+        earlier: "FoldSolver | None" = None,
     ) -> None:
+        """`earlier` solved the same problem for another greedy policy, and is used up."""
         self.folds, intercepts = journal.remember(partial(_usable_folds, problem))
         self.first = Point(origin, [origin._replace(intercept=row) for row in intercepts])
         self._journal, self._refit = journal, refit and method != "omp"
         self._linear = not refit
         held_out = [ALL_ROWS, *self.folds]
-        self._shared = _SharedSet(problem.under(held_out=held_out), journal)
+        variants = problem.under(held_out=held_out)
+        self._shared = _SharedSet(variants, journal)
+        if earlier is not None and earlier.folds == self.folds:
+            self._shared = earlier._shared.under(variants)
         # OMP's variants each take their own steps, so they cannot share passes.
         own = held_out if method == "omp" else []
         self._own = [WorkingSet(problem.under(held_out=[fold]), journal) for fold in own]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Self
 
 import numpy as np
 
@@ -25,10 +26,12 @@ class WorkingSet:
         self._mended: dict[int, tuple[np.ndarray, np.ndarray]] | None = None
         self._systems: dict[int, tuple[float, Systems]] = {}
 
-    def under(self, problem: Problem) -> "WorkingSet":
-        """An empty working set for a related problem."""
-        other = WorkingSet(problem, self.journal)
+    def under(self, problem: Problem) -> Self:
+        """A working set for another greedy policy. It takes over a block that is dear to build."""
+        other = type(self)(problem, self.journal)
         other.pivoting_fails = self.pivoting_fails
+        if problem.follows_policies(len(self.features)):
+            other.features, other._block, self._block = self.features, self._block, None
         return other
 
     def add(self, features: np.ndarray) -> int:
@@ -48,7 +51,8 @@ class WorkingSet:
     def block(self) -> Block:
         """A and b on the features, of which only new rows and columns are computed."""
         block = self._block
-        if block is None or not np.array_equal(block.features, self.features):
+        stale = block is not None and block.td is not self.problem.td
+        if block is None or stale or not np.array_equal(block.features, self.features):
             self._block, self._mended = None, None if self._mended is None else {}
             if block is not None:
                 known = np.isin(self.features, block.features)
@@ -56,6 +60,8 @@ class WorkingSet:
                 if not np.array_equal(prefix, block.features):
                     block = block.restricted(positions(prefix, block.features))
                     self._systems.clear()
+                if stale:
+                    block = self.problem.adapted(block)
             new = self.features[0 if block is None else len(block.features) :]
             self._block = self.problem.extend(block, new) if block is None or len(new) else block
         assert self._block is not None

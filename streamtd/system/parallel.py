@@ -6,15 +6,27 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from threading import Lock
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import scipy.linalg  # noqa: F401  its BLAS must be loaded before the controller looks for it
 from threadpoolctl import ThreadpoolController
 
+Value = TypeVar("Value")
+
 _MOST_ROWS = 2**15
 _lock = Lock()
 _limits: list[Any] = []
+
+
+class lazy(Generic[Value]):
+    """A cached property for threads: Python 3.11's own makes all instances wait on one lock."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Value:
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 def usable_cores() -> int:
