@@ -15,7 +15,7 @@ PARTS = {
     "bathtub": second_paper.bathtub,
     "conditions": second_paper.conditions,
     "defaults": defaults.defaults,
-    "remedies": defaults.remedies,
+    "sharing": defaults.sharing,
 }
 GROUPS = {"all": list(PARTS), "timed": ["chain-time", "steps"]}
 PARTS["tune"] = first_paper.tune

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 TEST_STATES = 2000
+HEADING = (np.arange(20) >= 10).astype(int)  # the action towards the chain's nearer end
 
 
 class Known(NamedTuple):
@@ -48,14 +49,20 @@ def episodic_chain(rng: np.random.Generator, rows: int) -> Known:
 
 
 def off_policy_chain(
-    rng: np.random.Generator, rows: int, features: str = "rbf:2,4,8,16", **more: Any
+    rng: np.random.Generator, rows: int, features: str = "rbf:2,4,8,16", pay: Any = 1, **more: Any
 ) -> Known:
     """The Q-function of heading for the chain's nearer end, from a log of random actions."""
     rewards = np.zeros((20, 2))
-    rewards[[0, -1]] = 1
-    heading = (np.arange(20) >= 10).astype(int)
+    rewards[[0, -1]] = pay
     moves = _chain_moves(20)
-    return _finite(rng, rows, moves, rewards, 0.9, features, noise=0.5, policy=heading, **more)
+    return _finite(rng, rows, moves, rewards, 0.9, features, noise=0.5, policy=HEADING, **more)
+
+
+def off_policy_chain_values(pay: np.ndarray) -> np.ndarray:
+    """Its (20, 2) true values, for the (ends, actions) mean rewards `pay`."""
+    rewards = np.zeros((20, 2))
+    rewards[[0, -1]] = pay
+    return _action_values(_chain_moves(20), rewards, 0.9, HEADING)
 
 
 def off_policy_noisy_chain(rng: np.random.Generator, rows: int) -> Known:
@@ -141,6 +148,14 @@ def _chain_moves(n: int) -> np.ndarray:
     return np.stack([0.9 * left + 0.1 * right, 0.1 * left + 0.9 * right], axis=1)
 
 
+def _action_values(
+    moves: np.ndarray, rewards: np.ndarray, gamma: float, policy: np.ndarray
+) -> np.ndarray:
+    followed = np.arange(len(policy)), policy
+    v = np.linalg.solve(np.eye(len(policy)) - gamma * moves[followed], rewards[followed])
+    return rewards + gamma * moves @ v
+
+
 def _finite(
     rng: np.random.Generator,
     rows: int,
@@ -156,8 +171,8 @@ def _finite(
     """Episodes of random actions from uniform starts. What `moves` lacks of 1 ends an episode."""
     n, actions = rewards.shape
     chosen = np.zeros(n, int) if policy is None else policy
-    followed = np.arange(n), chosen
-    v = np.linalg.solve(np.eye(n) - gamma * moves[followed], rewards[followed])
+    q = _action_values(moves, rewards, gamma, chosen)
+    v = q[np.arange(n), chosen]
     visited, steps, cumulative = [], [], moves.cumsum(axis=2)
     while len(steps) < rows:
         visited.append(rng.integers(n))
@@ -182,5 +197,4 @@ def _finite(
     if policy is None:
         return Known(log, arguments, observe(fresh), v[fresh], v.mean())
     arguments["policy"] = lambda states: chosen[states[:, 0].astype(int)]
-    q = rewards + gamma * moves @ v
     return Known(log | {"actions": taken}, arguments, observe(fresh), q[fresh], v.mean())

@@ -59,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=MEASURES)
     parser.add_argument("--logs", type=int, default=30, help="of each problem and length")
-    parser.add_argument("--first-seed", type=int, default=2000, help="tuning saw only lower ones")
+    parser.add_argument("--first-seed", type=int, default=6000, help="tuning saw only lower ones")
     parser.add_argument("--rows", type=int, nargs="+", default=[1000, 5000], help="in a log")
     options = parser.parse_args()
     logging.getLogger("streamtd").setLevel(logging.ERROR)

@@ -50,15 +50,19 @@ def defaults(seed):
         best = np.mean([max(path) for path in paths])
         figures = np.mean(chosen), np.min(chosen), best, np.median(seconds), np.max(seconds)
         rows.append([name, *(f"{x:.3g}" for x in figures)])
-        if name == "mountain car":
-            table(GOAL_RECORD, [goal_record(models[:RUNS]), goal_record(models)])
     table(["", "mean", "worst", "best on the path", "median seconds", "most seconds"], rows)
 
 
-def remedies(seed):
-    """Whether a simulator or a longer log mends the mountain-car failures."""
-    tried = (st.control(log, env="MountainCar-v0", **CAR) for log in car_logs(seed, RUNS))
-    longer = (st.control(log, **CAR) for log in car_logs(seed, RUNS, episodes=200))
-    table(
-        ["", *GOAL_RECORD], [["env", *goal_record(tried)], ["200 episodes", *goal_record(longer)]]
-    )
+def sharing(seed):
+    """The default on mountain car, against separate actions, and with a simulator."""
+    logs = car_logs(seed, 5 * RUNS)
+    cases = {
+        "the default": {},
+        "`shared=False`": {"shared": False},
+        "`env`": {"env": "MountainCar-v0"},
+    }
+    rows = []
+    for name, keywords in cases.items():
+        models = [st.control(log, **CAR, **keywords) for log in logs]
+        rows.append([name, goal_record(models[:RUNS])[0], *goal_record(models)])
+    table(["", "successes, first 20 logs", *GOAL_RECORD], rows)
