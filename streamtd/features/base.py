@@ -44,6 +44,8 @@ class Selection(ABC):
 class Dictionary(ABC):
     """A family of k features of a state. `bind` lays it out for a log before any other use."""
 
+    unit_variance = False  # even where only stored columns are scaled
+
     @abstractmethod
     def bind(self, space: StateSpace) -> "Dictionary":
         """A copy laid out for these states. One that is already bound keeps its layout."""

@@ -21,6 +21,8 @@ _VECTOR = 32  # rows in one turn of a vectorised loop
 class Identity(Dictionary):
     """Feature j is state column j."""
 
+    unit_variance = True
+
     def __init__(self) -> None:
         self._dim = 0
         self._names: Any = None

@@ -19,6 +19,7 @@ class Noise(BuiltIn):
     """
 
     kind = "noise"
+    unit_variance = True
 
     def __init__(self, count: int, seed: int = 0, *, columns: Columns = None) -> None:
         super().__init__(columns)

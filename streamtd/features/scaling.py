@@ -23,6 +23,10 @@ def floored_deviation(mean: np.ndarray, square: np.ndarray) -> np.ndarray:
     return spread
 
 
+def largest_deviation(mean: np.ndarray, square: np.ndarray) -> float:
+    return float(_spread(mean, square).max()) or 1.0
+
+
 def _spread(mean: np.ndarray, square: np.ndarray) -> np.ndarray:
     variance = square - mean * mean
     variance[variance <= _ROUND_OFF * square] = 0.0

@@ -16,6 +16,7 @@ class Stored(BuiltIn):
     """`Identity` on the chosen columns, in the order given."""
 
     kind = "stored"
+    unit_variance = True
 
     def __init__(self, *, columns: Columns) -> None:
         super().__init__(columns)

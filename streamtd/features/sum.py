@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamtd.features.base import Dictionary, Selection
+from streamtd.features.scaling import largest_deviation
 from streamtd.features.selections import join
 from streamtd.space import States, StateSpace
 
@@ -66,6 +67,16 @@ class Sum(Dictionary):
         return np.concatenate(
             [part.scales(mean[span], square[span], stored_only) for part, span in self._spans()]
         )
+
+    def level(self, scales: np.ndarray, mean: np.ndarray, square: np.ndarray) -> None:
+        """Beside a part of unit variance, give each other part one divisor that makes it a match.
+
+        This changes `scales`, which are those of the stored columns only.
+        """
+        if any(part.unit_variance for part in self.parts):
+            for part, span in self._spans():
+                if not part.unit_variance:
+                    scales[span] = largest_deviation(mean[span], square[span])
 
     @property
     def magnitude(self) -> float:

@@ -14,6 +14,7 @@ import numpy as np
 
 from streamtd.errors import DataError
 from streamtd.features.base import Dictionary
+from streamtd.features.sum import Sum
 from streamtd.linear import LinearValues
 from streamtd.passes.blocks import CONSTANTS, Blocks, PolicyChange
 from streamtd.passes.correlations import Correlations, Drift, Squares
@@ -114,6 +115,8 @@ class Problem:
             square = np.divide(sums["squares"], total, out=sums["squares"])
             c, mean = c[:-1], c[-1]
             self.scales = self.dictionary.scales(mean, square, stored_only=scaling == "stored")
+            if scaling == "stored" and self.td.shared and isinstance(self.dictionary, Sum):
+                self.dictionary.level(self.scales, mean, square)
             c /= self.scales
             magnitude = float((np.sqrt(square) / self.scales).max())
         c = self.of_all_features(c)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from control_cases import GAMMA, assert_same, greedy_violation, points, small_log
 from oracle import Dense, greedy_chances
-from reproduction.domains import CAR, car_logs, drive
+from reproduction.domains import CAR, car_logs, chain_logs, chain_problem, chain_value, drive
 from scipy.sparse import csr_array
 
 import streamtd as st
@@ -31,12 +31,34 @@ def test_points_are_fixed_points_of_the_problem_with_shared_features(actions, ke
 @pytest.mark.parametrize("spec", ["rbf:2,64", "tiles:4", "fourier:2+noise:5"])
 def test_dense_and_sparse_panels_agree_with_the_oracle(spec):
     log = small_log(m=150, k=1)
-    model = st.control(log, spec, **FIXED | {"l2": 0.05})
+    model = st.control(log, spec, standardize=False, **FIXED | {"l2": 0.05})
     chances = greedy_chances(model, log["next_states"])
     dense = Dense(log, GAMMA, features=model.dictionary.columns, standardize=False, chances=chances)
     assert dense.shared_violation(model, model.beta_max) == pytest.approx(
         model.greedy_violation, abs=1e-8
     )
+
+
+def test_a_grid_beside_stored_columns_is_divided_by_its_largest_deviation():
+    log = small_log(m=200, k=2)
+    model = st.control(log, "identity+rbf:3", **FIXED)
+    deviations = model.dictionary.columns(log["states"]).std(axis=0)
+    deviations[2:] = deviations[2:].max()
+    dense = Dense(
+        log,
+        GAMMA,
+        features=lambda states: model.dictionary.columns(states) / deviations,
+        standardize=False,
+        chances=greedy_chances(model, log["next_states"]),
+    )
+    scaled = replace(model, coefficients=model.coefficients * deviations[model.support % 11])
+    assert model.weights[:, 2:].any() and dense.shared_violation(scaled, model.beta_max) < 1e-8
+
+
+def test_noise_features_do_not_hide_the_chains_best_policy():
+    for log in chain_logs(0, 4, 1000):
+        model = st.control(log, chain_problem(1000)["features"], gamma=0.9, diagnostics=False)
+        assert chain_value(model) > 0.99 * chain_value()
 
 
 def test_the_answer_does_not_depend_on_storage_memory_or_threads():
