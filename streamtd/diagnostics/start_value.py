@@ -48,7 +48,9 @@ def start_value(problem: Problem, fit: Fit) -> dict[str, Any]:
         margin = _margin(of_weights + of_starts, min(episodes, _GROUPS))
     else:
         margin = np.hypot(_margin(of_weights, min(len(log), _RUNS)), _margin(of_starts, episodes))
-        # Over so few states, errors in the support do not average out; the correction gauges them.
+    if not by_episode or problem.td.off_policy:
+        # Errors in the support do not average out over a few states, and another policy can
+        # magnify them without bound. The correction gauges them.
         margin += abs(value - own)
     if not np.isfinite(value + margin):
         raise DataError("the values overflow on these states; rescale the state columns")

@@ -46,7 +46,7 @@ class Candidates:
         The policy may dwell where the log is thin. A bias there spreads to all values, yet hardly
         shows in the log's TD errors.
         """
-        if not self._session.off_policy or len(self.fits) < 2 or len(self._folds) < 2:
+        if not self._session.problem.td.off_policy or len(self.fits) < 2 or len(self._folds) < 2:
             return np.zeros(len(self.fits), bool)
         return self._session.journal.remember(self._compare)
 

@@ -54,5 +54,7 @@ def final_model(session: Session, fit: Fit, path: Path | None) -> Model:
     """The model that `solve` returns."""
     if fit.l2 != (session.settings.l2 or 0.0):
         session.note(f"no fixed point was found without a ridge, so l2 = {fit.l2:.3g} was added")
-    model = session.model(fit, path, refit=session.settings.refit, off_policy=session.off_policy)
+    model = session.model(
+        fit, path, refit=session.settings.refit, off_policy=session.problem.td.off_policy
+    )
     return diagnosed(session, model, fit)

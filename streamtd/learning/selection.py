@@ -106,7 +106,7 @@ def _enough(session: Session, points: Candidates) -> bool:
     A point's bias shows only against later points, so cheap ones are worth having for that alone.
     """
     active, far = points.active[-1], len(points.fits) >= _USUAL_POINTS
-    cheap = min(_MANY, _MANY_A_ROW * len(session.log)) if session.off_policy else 0
+    cheap = min(_MANY, _MANY_A_ROW * len(session.log)) if session.problem.td.off_policy else 0
     if not far and active <= max(SMALL, cheap):
         return False
     scores = points.scores()

@@ -16,7 +16,7 @@ from streamtd.errors import DataError, NoFixedPointError
 from streamtd.features import Dictionary, resolve
 from streamtd.learning.fingerprints import fingerprints
 from streamtd.model import Model
-from streamtd.passes.policies import LoggedPolicy, Policy
+from streamtd.passes.policies import Policy
 from streamtd.passes.problem import NONE, Problem, Scaling
 from streamtd.passes.runner import Runner, running
 from streamtd.passes.td import TD, Folds
@@ -57,10 +57,6 @@ class Session:
         self.problem = Problem(runner, dictionary, td, settings.intercept)
         if self.problem.dropped:
             self.note(f"dropped {self.problem.dropped:,} rows that have no logged next action")
-
-    @property
-    def off_policy(self) -> bool:
-        return not isinstance(self.problem.td.policy, LoggedPolicy | None)
 
     def calibrate(self, scaling: Scaling) -> None:
         self.origin = origin(self.problem, self.problem.calibrate(scaling))

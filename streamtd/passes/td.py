@@ -8,7 +8,7 @@ import numpy as np
 
 from streamtd.passes.chunk import Chunk
 from streamtd.passes.job import Job, Sums
-from streamtd.passes.policies import Policy, action_codes
+from streamtd.passes.policies import LoggedPolicy, Policy, action_codes
 from streamtd.store.layout import CONTINUES, TERMINATED
 from streamtd.store.log import Log
 from streamtd.system.jit import kernel
@@ -64,6 +64,10 @@ class TD:
     @property
     def actions(self) -> int:
         return 1 if self.labels is None else len(self.labels)
+
+    @property
+    def off_policy(self) -> bool:
+        return not isinstance(self.policy, LoggedPolicy | None)
 
     @property
     def needs_states(self) -> bool:

@@ -85,7 +85,7 @@ def selection(model: Model, ax: Axes | None = None) -> Axes:
         ax.set_ylim(ax.get_ylim())  # a wide band must not flatten the curve
         ax.fill_between(betas, low, high, color=ACCENT, alpha=0.15, linewidth=0)
     ax.set_ylabel("score (lower is better)", color=ACCENT)
-    _support_axis(ax, betas, table["active"])
+    _support_axis(ax, betas, table["active"], model.shared)
     _beta_axis(ax, betas, model.beta)
     return ax
 
@@ -108,7 +108,7 @@ def iterations(model: Model, ax: Axes | None = None) -> Axes:
     ax.set(yscale="log", xlabel="policy", xlim=(0.5, len(turns) + 0.5))
     ax.set_ylabel("greedy violation (dashed: converged)", color=ACCENT)
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-    _support_axis(ax, turns, table["active"])
+    _support_axis(ax, turns, table["active"], model.shared)
     return ax
 
 
@@ -123,9 +123,9 @@ def _beta_axis(ax: Axes, betas: np.ndarray, own: float) -> None:
     ax.set_xlabel("β (dashed: this model)")
 
 
-def _support_axis(ax: Axes, places: np.ndarray, active: np.ndarray) -> None:
+def _support_axis(ax: Axes, places: np.ndarray, active: np.ndarray, shared: bool) -> None:
     right = ax.twinx()
     right.spines["top"].set_visible(False)
     right.plot(places, active, color=MUTED, linewidth=1, drawstyle="steps-mid")
-    right.set_ylabel("selected features", color=MUTED)
+    right.set_ylabel("selected features" + " (shared ones once)" * shared, color=MUTED)
     right.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))

@@ -41,6 +41,7 @@ class Rows:
             chances = policy(log["next_states"]) if policy else oracle.logged_chances(log)
             self.at_start = policy(log["states"]) if policy else self.taken
             self.weights[~log["terminated"] & ~chances.any(axis=1)] = 0
+        self.off_policy = policy is not None
         self.intercept, self.k = intercept, log["states"].shape[1] * chances.shape[1]
         self.phi = self.spread(log["states"], self.taken)
         ahead = self.spread(log["next_states"], chances) * ~log["terminated"][:, None]
@@ -118,7 +119,8 @@ class Rows:
         of_weights = np.bincount(groups_of(log, 256, 32), self.z[:, on] @ a * errors)
         of_starts = share * (first @ w - value)
         if len(of_starts) >= 20:
-            return value, margin(of_weights + of_starts), uncorrected
+            widening = abs(value - uncorrected) * self.off_policy
+            return value, margin(of_weights + of_starts) + widening, uncorrected
         both = np.hypot(margin(of_weights), margin(of_starts))
         return value, both + abs(value - uncorrected), uncorrected
 
