@@ -58,7 +58,11 @@ _CONTROL: Options = {
     "solver": (str, "lctd|lars|lstd|omp", "How lspi evaluates a policy. Default: lctd."),
     "betas": (str, "NUMBERS", "The grid of penalties, separated by commas."),
     "max_iterations": (int, "N", "The most policies at each penalty."),
-    "shared": (bool, "", "Let the actions share features. Default: on unless a penalty is set."),
+    "shared": (
+        bool,
+        "",
+        "Let actions share features. Default: if states are continuous and no penalty is set.",
+    ),
     "env": (str, "NAME", "Choose the penalty by rollouts in this environment."),
 }
 _SECONDS_TO_CONNECT = 10

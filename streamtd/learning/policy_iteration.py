@@ -42,8 +42,8 @@ def control(
     `method` is "lcmpi", "lspi" (over `solver`, a method of `solve`) or "larq". Without `beta` or
     `beta_ratio`, beta is chosen from the log, or by rollouts in `env`, as `simulate` takes it.
     `betas` replaces the grid, and `max_iterations` caps the policies at each beta. `shared`
-    gives the actions a common block of features; it is on unless a keyword sets the penalty. The
-    other arguments are those of `solve`.
+    gives the actions a common block of features; it is on for continuous states, unless a keyword
+    sets the penalty. The other arguments are those of `solve`.
     """
     settings = Settings(gamma=gamma, **keywords)
     choosing = settings.beta is None and settings.beta_ratio is None and solver != "lstd"
@@ -57,9 +57,11 @@ def control(
         "max_iterations": max_iterations,
         "env": None if env is None else str(env).split(" at 0x")[0],
     }
+    log = Log(data)
     if shared is None:
         shared = choosing and method != "larq" and betas is None and _left_open(settings)
-    log = Log(data)
+        # At a discrete state, an action that was never tried would inherit the others' value.
+        shared = shared and not log.space.integer.all()
     with open_session(log, features, settings, method, FirstAction(), more, shared) as session:
         judge: Judge | None = None
         if choosing:

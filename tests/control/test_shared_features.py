@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 from control_cases import GAMMA, assert_same, greedy_violation, points, small_log
 from oracle import Dense, greedy_chances
-from reproduction.domains import CAR, car_logs, chain_logs, chain_problem, chain_value, drive
+from reproduction.domains import (
+    CAR,
+    car_logs,
+    chain_logs,
+    chain_problem,
+    chain_value,
+    drive,
+    logged,
+)
 from scipy.sparse import csr_array
 
 import streamtd as st
@@ -124,6 +132,12 @@ def test_an_action_with_no_weight_gets_no_share():
     model = st.control(log | {"sample_weights": 1.0 * taken}, "identity", **FIXED)
     assert model.actions.tolist() == [0, 2]
     assert_same(model, st.control({key: log[key][taken] for key in log}, "identity", **FIXED))
+
+
+def test_on_discrete_states_untried_actions_do_not_trap_the_policy():
+    for seed in range(4):
+        model = st.control(logged("CliffWalking-v1", 30, 500, seed), gamma=0.99, diagnostics=False)
+        assert st.simulate("CliffWalking-v1", model, episodes=1, max_steps=20).terminated.all()
 
 
 def test_one_action_has_nothing_to_share():
