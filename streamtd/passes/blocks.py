@@ -157,11 +157,11 @@ class PolicyChange(Blocks):
     def __init__(self, before: TD, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.before, self.most_rows = before, Job.most_rows
-        self.needs_states |= before.needs_states
+        self.needs_states = True
 
     def add(self, chunk: Chunk, sums: Sums) -> None:
-        steps = self.td.steps(chunk)
-        change = steps.there - self.before.fresh_steps(chunk).there
+        old, steps = self.before.steps(chunk), self.td.steps(chunk)
+        change = steps.there - old.there
         pools = np.where(change.any(axis=0), self.pools[self.td.fold_of_rows(chunk)], -1)
         if not len(rows := np.flatnonzero(pools >= 0)):
             return

@@ -85,10 +85,10 @@ class TD:
     def steps(self, chunk: Chunk) -> Steps:
         """A chunk that stays in memory keeps them, so a policy is evaluated once for all passes."""
         if (last := chunk.last_steps) is None or last[0] is not self:
-            last = chunk.last_steps = self, self.fresh_steps(chunk)
+            last = chunk.last_steps = self, self._steps(chunk)
         return last[1]
 
-    def fresh_steps(self, chunk: Chunk) -> Steps:
+    def _steps(self, chunk: Chunk) -> Steps:
         weights = chunk.arrays.get("sample_weights", np.ones(chunk.n))
         going_on = chunk.flags & TERMINATED == 0
         decay = self.gamma * self.trace * (chunk.flags & CONTINUES != 0) if self.horizon else None

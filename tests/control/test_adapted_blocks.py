@@ -39,14 +39,19 @@ def test_the_block_is_that_of_the_new_policy(threshold, intercept, layout):
     np.testing.assert_allclose(block.b[0], b, atol=1e-12)
 
 
-@pytest.fixture
-def always_adapt(monkeypatch):
-    return lambda: monkeypatch.setattr(problems, "_WORTH_ADAPTING", 0)
+def test_a_block_with_no_features_follows_a_policy_that_reads_no_states():
+    log, settings = small_log(), Settings(gamma=GAMMA)
+    with open_session(Log(log), "identity", settings, "lcmpi", FirstAction(), {}) as session:
+        problem = session.problem
+        last = problem.under(problem.greedy(problems.NONE, np.zeros(0), np.arange(3.0)))
+        block = last.adapted(problem.extend(None, problems.NONE))
+    dense = Dense(log, GAMMA, chances=np.eye(3)[np.full(120, 2)])
+    np.testing.assert_allclose(block.base[0], np.linalg.solve(dense.A[-3:, -3:], dense.b[-3:]))
 
 
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("features", ["identity", "identity+fourier:1+rbf:64@0"])
-def test_control_gives_the_same_answer_and_scores(always_adapt, monkeypatch, features, shared):
+def test_control_gives_the_same_answer_and_scores(monkeypatch, features, shared):
     log = small_log(m=2400, k=3)
     keywords = {"gamma": GAMMA, "betas": [0.3, 0.03, 0.01], "l2": 0.01, "shared": shared}
     monkeypatch.setattr("streamtd.solvers.folds.SLACK", 0.0)
@@ -58,7 +63,7 @@ def test_control_gives_the_same_answer_and_scores(always_adapt, monkeypatch, fea
         jobs.add(type(job).__name__)
         return run(self, pickle.loads(pickle.dumps(job)))
 
-    always_adapt()
+    monkeypatch.setattr(problems, "_WORTH_ADAPTING", 0)
     monkeypatch.setattr(Runner, "run", as_on_a_cluster)
     adapted = st.control(log, features, memory="1MB", threads=3, **keywords)
     assert "PolicyChange" in jobs
@@ -68,8 +73,8 @@ def test_control_gives_the_same_answer_and_scores(always_adapt, monkeypatch, fea
 
 
 @pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
-def test_an_interrupted_run_resumes_to_the_same_answer(always_adapt, tmp_path, share):
-    always_adapt()
+def test_an_interrupted_run_resumes_to_the_same_answer(monkeypatch, tmp_path, share):
+    monkeypatch.setattr(problems, "_WORTH_ADAPTING", 0)
     log, checkpoint = small_log(m=300, k=8), tmp_path / "run.checkpoint"
     whole = st.control(log, "identity", gamma=GAMMA)
 
