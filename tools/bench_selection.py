@@ -2,9 +2,11 @@
 
 import argparse
 import tempfile
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from time import perf_counter, process_time
+
+from measuring import race
 
 import streamtd as st
 from streamtd import workloads
@@ -14,7 +16,7 @@ from streamtd.solvers.lctd import lctd
 from streamtd.solvers.working_set import WorkingSet
 from streamtd.store.log import Log
 
-GAMMA, REPEATS = 0.9, 3
+GAMMA = 0.9
 CASES = {  # the log, its dictionary, and the largest ratio allowed
     "stored": (lambda: workloads.dense(5_000, 10_000, GAMMA), "identity", 3),
     "few signals": (lambda: workloads.dense(5_000, 10_000, GAMMA, signals=10), "identity", 3),
@@ -34,12 +36,6 @@ def sweep(store: st.Store, features: str, path: st.Path, threads: int | None) ->
             (fit,) = lctd(working, beta, l2, [fit])
 
 
-def timed(clock: Callable[[], float], function: Callable, *arguments, **keywords) -> float:
-    start = clock()
-    function(*arguments, **keywords)
-    return clock() - start
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", choices=CASES, help="run only this one")
@@ -53,11 +49,13 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             store = st.write_store(Path(folder, "log.h5"), batches())
             keywords = {"gamma": GAMMA, "threads": threads, "diagnostics": False}
-            model = st.solve(store, features, **keywords)  # loads the kernels and the file
-            choice = alone = float("inf")
-            for _ in range(REPEATS):
-                choice = min(choice, timed(clock, st.solve, store, features, **keywords))
-                alone = min(alone, timed(clock, sweep, store, features, model.path, threads))
+            choose = partial(st.solve, store, features, **keywords)
+            model = choose()  # loads the kernels and the file
+            calls = {
+                "choice": choose,
+                "alone": partial(sweep, store, features, model.path, threads),
+            }
+            (choice, _), (alone, _) = race(calls, clock=clock).values()
         active = f"{len(model.support):,}, {model.tables['selection']['active'][-1]:,}"
         print(
             f"| {name} | {len(model.path)} | {active} | {alone:.2f} s | {choice:.2f} s "

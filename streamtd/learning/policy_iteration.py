@@ -59,9 +59,7 @@ def control(
     }
     log = Log(data)
     if shared is None:
-        shared = choosing and method != "larq" and betas is None and _left_open(settings)
-        # At a discrete state, an action that was never tried would inherit the others' value.
-        shared = shared and not log.space.integer.all()
+        shared = choosing and _shares_by_default(log, settings, method, betas)
     with open_session(log, features, settings, method, FirstAction(), more, shared) as session:
         judge: Judge | None = None
         if choosing:
@@ -76,10 +74,16 @@ def control(
         return _run_grid(session, iteration, grid, judge, whole=betas is not None)
 
 
-def _left_open(settings: Settings) -> bool:
-    """Whether the user has said nothing that refers to the problem without shared features."""
-    stated = settings.l2, settings.max_active, settings.standardize
-    return settings.intercept and all(value is None for value in stated)
+def _shares_by_default(
+    log: Log, settings: Settings, method: str, betas: Sequence[float] | None
+) -> bool:
+    """Not if a keyword refers to the problem of separate actions, nor on discrete states.
+
+    At a discrete state, an action that was never tried would inherit the others' value.
+    """
+    stated = betas, settings.l2, settings.max_active, settings.standardize
+    left_open = settings.intercept and method != "larq" and all(value is None for value in stated)
+    return left_open and not log.space.integer.all()
 
 
 def _require_consistent(

@@ -114,6 +114,6 @@ def _enough(session: Session, points: Candidates) -> bool:
     idle = len(scores) - 1 - gained
     if active <= SMALL:
         return idle >= 8
-    return far or (
-        idle >= 1 if active > _HUGE else idle >= 2 and active > 2 * points.active[gained]
-    )
+    if active > _HUGE:
+        return far or idle >= 1
+    return far or (idle >= 2 and active > 2 * points.active[gained])

@@ -31,8 +31,8 @@ Scaling = Literal["none", "stored", "all"]
 NONE = np.zeros(0, np.int64)
 _ROUND_OFF = 1e-14  # of |φ|·|value|: a beta_max below this is no signal
 _SWITCH = 1e-11  # of |value|: a lead that greedy choice no longer takes for a tie
-_WORTH_ADAPTING = 2e8  # rows × features²: some milliseconds, which repay one more pass
 _FLOOR = 1e-6  # of the same: the least unit in which a violation is measured
+_WORTH_ADAPTING = 2e8  # rows × features²: some milliseconds, which repay one more pass
 
 
 class Block(NamedTuple):
